@@ -69,12 +69,12 @@ def test_a_retry_outlasts_its_lock_without_the_right_to_send(brief_jobs):
     assert jobs.worker.send(jobs.lane, [Outgoing("a")])[0].fault is Fault.DENIED
 
 
-def test_past_the_limit_the_shortest_waits_end_early_and_a_drain_hands_back_the_rest(jobs, caplog):
+def test_past_the_limit_the_shortest_waits_end_early_and_a_drain_hands_back_the_rest(jobs, worker_log):
     sent = jobs.send(MAX_WAITING + 3)
     for place, delivery in enumerate(jobs.receive(len(sent))):
         assert not jobs.worker.retry(jobs.lane, {delivery: 600 + place})
     assert [entry.message.id for entry in jobs.queue.entries.values() if not entry.token] == sent[:3]
-    assert caplog.text.count("some will come back early") == 1
+    assert worker_log.text.count("some will come back early") == 1
     (sound,) = jobs.send(1)
     assert jobs.receive(4)[-1].message.id == sound
     jobs.worker.close()

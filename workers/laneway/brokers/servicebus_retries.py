@@ -5,7 +5,6 @@ the message stays locked until its delay is over. If the worker dies meanwhile, 
 """
 
 import heapq
-import logging
 import math
 import time
 from contextlib import suppress
@@ -16,8 +15,7 @@ from azure.servicebus import ServiceBusReceivedMessage, ServiceBusReceiver
 from laneway.brokers.base import BrokerError, Fault
 from laneway.brokers.servicebus_client import broker_errors
 from laneway.manifest import LaneManifest
-
-log = logging.getLogger("laneway")
+from laneway.worker.logs import log
 
 MAX_WAITING = 500  # each costs a round trip twice a lease, on the connection that running jobs need too
 

@@ -23,7 +23,7 @@ from laneway.worker.job import Job, Key, State
 from laneway.worker.leases import Call, Leases
 from laneway.worker.observer import Observer
 from laneway.worker.polling import LONG_POLL, Poll, Poller
-from laneway.worker.suspects import next_suspect
+from laneway.worker.suspects import Turns
 
 MAX_HOLD = 2.0  # a new message that has found no slot by then is handed back
 MAX_GRACE = 60  # after its timeout, for a handler to return before it counts as stuck
@@ -59,8 +59,7 @@ class Core:
         self._leases = Leases(lanes, broker.batch_size)
         self._backoff = BrokerBackoff(random)
         self._jobs: dict[Key, Job] = {}  # all that have yet to end
-        self._active_suspects: list[Job] = []
-        self._survivors = 0  # among the suspects, since there were last none
+        self._turns = Turns(group.serves)
         self._has_reached: dict[str, bool] = {}  # False for a lane that has only ever refused this worker
         self._free_slots = group.slots
         self._may_receive = True
@@ -116,7 +115,7 @@ class Core:
             if job.state in (State.WAITING, State.SUSPECT):  # it may be running elsewhere
                 self._withdraw(job)
                 self._forget(job)
-        if call.action is Action.RENEW or self.buffers[lane].is_congested or self._active_suspects:
+        if call.action is Action.RENEW or self.buffers[lane].is_congested or self._turns.active:
             self._plan_at = now
         self.buffers[lane].is_congested = self._leases.is_congested(lane)
 
@@ -211,17 +210,13 @@ class Core:
             self.buffers[lane.name].waiting.append(job)
 
     def _let_a_suspect_run(self, now: float) -> None:
-        if active := self._active_suspects:  # until the broker has heard, a crash would still cost it a receive
-            self._active_suspects = [job for job in active if job.state is not State.DONE or job in self._leases]
-            self._survivors += len(active) - len(self._active_suspects)
-        aside = [job for buffer in self.buffers.values() for job in buffer.suspects]
-        if not aside and not self._active_suspects:
-            self._survivors = 0
-        elif aside and (job := next_suspect(aside, self._active_suspects, self._survivors, self._group.serves, now)):
+        # Until the broker has heard, a crash would still cost it a receive.
+        for settled in [job for job in self._turns.active if job.state is State.DONE and job not in self._leases]:
+            self._turns.survived(settled)
+        if job := self._turns.take([job for buffer in self.buffers.values() for job in buffer.suspects], now):
             self._withdraw(job)
             job.state = State.WAITING
             self.buffers[job.lane.name].waiting.appendleft(job)
-            self._active_suspects.append(job)
 
     def _next_job(self, now: float) -> Job | None:
         for name in self._scheduler.order(now):

@@ -50,20 +50,18 @@ class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         # Alarms read the metrics' lines, and a secret may happen to be the name of a stack or a lane.
         hide = str if record.name == metrics_log.name else self._redact.secrets_in
+        message, is_from_a_library = record.getMessage(), self.is_from_a_library(record)
+        if record.name == "asyncio":  # it goes on to quote the task's exception, or the callback's arguments
+            message = message.partition("\n")[0].partition("(")[0]
         line: dict[str, object] = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "severity": record.levelname,  # the name that Cloud Logging reads
             "logger": record.name,
-            "message": hide(record.getMessage()),
+            "message": self._redact(message) if is_from_a_library else hide(message),
         }
         error = record.exc_info[1] if record.exc_info else None
-        if self.is_from_a_library(record):
-            message = record.getMessage()
-            if record.name == "asyncio":  # it goes on to quote the task's exception, or the callback's arguments
-                message = message.partition("\n")[0].partition("(")[0]
-            line["message"] = self._redact(message)
-            if error is not None:
-                line |= {"exception": type(error).__name__, **trace_of(error)}
+        if error is not None and is_from_a_library:
+            line |= {"exception": type(error).__name__, **trace_of(error)}
         elif record.exc_info and error is not None:
             line["exception"] = self._redact(self.formatException(record.exc_info))
         for name, value in vars(record).items():

@@ -41,7 +41,7 @@ class Poll:
 @dataclass(eq=False, slots=True)
 class _Queue:
     buffer: LaneBuffer
-    doubts: int = 0  # polls in a row that showed no backlog
+    doubts: int = 0  # polls in a row that showed no backlog. It starts below 0 where one has been seen
     polls: list[Poll] = field(default_factory=list)
     expected: dict[Poll, float] = field(default_factory=dict)  # those that should bring messages, and by when
     had_old_messages: bool = False

@@ -12,18 +12,34 @@ MAX_SUSPECTS = 200  # set aside from one lane; with more, it is not received fro
 SURVIVORS_PER_SLOT = 10
 
 
-def next_suspect(
-    aside: Sequence[Job], active: Sequence[Job], survivors: int, lanes: Sequence[str], now: float
-) -> Job | None:
-    """Which to let run now. `active` ones have been let run and are not yet settled; `lanes` is in order of urgency."""
-    waits = [now - job.received_at for job in aside]
-    if not survivors and min(waits) < GATHER and max(waits) < MAX_GATHER:
-        return None
-    if len(active) <= survivors // SURVIVORS_PER_SLOT:
-        return min(aside, key=_turn)
-    most_urgent = min(lanes.index(job.lane.name) for job in active)
-    held_up = (job for job in aside if now - job.received_at > job.lane.target_wait / 2)
-    return next((job for job in held_up if lanes.index(job.lane.name) < most_urgent), None)
+class Turns:
+    def __init__(self, lanes: Sequence[str]) -> None:
+        self.active: list[Job] = []  # those that have been let run, and could still end the process
+        self._lanes = lanes  # in order of urgency
+        self._survivors = 0  # since there were last no suspects
+
+    def survived(self, job: Job) -> None:
+        self.active.remove(job)
+        self._survivors += 1
+
+    def take(self, aside: Sequence[Job], now: float) -> Job | None:
+        """Which of those set aside may run now."""
+        if not aside:
+            self._survivors = self._survivors if self.active else 0
+            return None
+        if job := self._next(aside, now):
+            self.active.append(job)
+        return job
+
+    def _next(self, aside: Sequence[Job], now: float) -> Job | None:
+        waits = [now - job.received_at for job in aside]
+        if not self._survivors and min(waits) < GATHER and max(waits) < MAX_GATHER:
+            return None
+        if len(self.active) <= self._survivors // SURVIVORS_PER_SLOT:
+            return min(aside, key=_turn)
+        most_urgent = min(self._lanes.index(job.lane.name) for job in self.active)
+        held_up = (job for job in aside if now - job.received_at > job.lane.target_wait / 2)
+        return next((job for job in held_up if self._lanes.index(job.lane.name) < most_urgent), None)
 
 
 def _turn(job: Job) -> int:
