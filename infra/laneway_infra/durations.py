@@ -1,6 +1,7 @@
-"""Durations as people write them. Everywhere else they are seconds."""
+"""Durations and rates as people write them. Everywhere else they are seconds, and counts a second."""
 
 import re
+from contextlib import suppress
 from datetime import timedelta
 
 from pydantic import TypeAdapter, ValidationError
@@ -47,3 +48,19 @@ def format_duration(seconds: float) -> str:
         count, left = divmod(left, size)
         text += f"{count}{unit}" if count else ""
     return text
+
+
+def parse_rate(value: object) -> float:
+    found = re.fullmatch(rf"({_NUMBER})\s*(?:/|per |an? )\s*(\d*)\s*([a-z]+)", str(value).strip().lower()[:100])
+    with suppress(ValueError, ZeroDivisionError):
+        if found:
+            return float(found[1]) / parse_duration(f"{found[2] or 1}{found[3]}")
+    raise ValueError("is not a rate. Write a count and its time, such as 10/s, 500/min or 100/10s.")
+
+
+def format_rate(per_second: float) -> str:
+    """In a form that `parse_rate` reads."""
+    for unit, seconds in ("s", SECOND), ("min", MINUTE), ("h", HOUR):
+        if (count := round(per_second * seconds, 2)) >= 1:
+            return f"{count:g}/{unit}"
+    return f"{per_second * DAY:.3g}/d"

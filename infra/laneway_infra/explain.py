@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from laneway.attempts import GROWTH, JITTER, MAX_DELAY
-from laneway_infra.durations import MINUTE
+from laneway.brokers.traits import BY_CLOUD
+from laneway_infra.durations import MINUTE, format_rate
 from laneway_infra.durations import format_duration as format_duration
-from laneway_infra.sizing import SPARE_RECEIVES, TARGET_UTILISATION, GroupSizing, LaneSizing
+from laneway_infra.sizing import SPARE_RECEIVES, TARGET_UTILISATION, DependencySizing, GroupSizing, LaneSizing
 
 AS_SET = "as the stack file sets it"
 
@@ -46,7 +47,15 @@ def explain_lane(sizing: LaneSizing) -> Iterator[Setting]:
         str(sizing.receive_limit),
         "maxAttempts is 1, so nothing is delivered again" if lane.max_attempts == 1 else spare,
     )
-    yield _time("outage ridden out", sizing.outage_survived, "the retry delays together; backpressure adds to it")
+    yield _time("outage ridden out", sizing.outage_survived, "by the retry delays alone; parking outlasts any")
+    groups = [sizing.stack.groups[group] for group in sizing.stack.groups_serving(lane.name)]
+    most, reason = (
+        BY_CLOUD[sizing.stack.cloud].parking_limit(sum(group.max for group in groups)),
+        "within the broker's limits",
+    )
+    if lane.max_attempts == 1:
+        most, reason = max(group.slots for group in groups), "its slots, since a deploy would dead-letter them"
+    yield Setting("parked at most", most, f"{most:,}", f"by each worker; {reason}")
     yield _time("age alarm", sizing.age_threshold, "targetWait + jobTime + the early retries, which count as age")
     yield _time(
         "time to a page", sizing.time_to_page, "from a message's sending: that age, the alarm's window, metric lag"
@@ -86,6 +95,15 @@ def explain_group(sizing: GroupSizing) -> Iterator[Setting]:
     yield _time("stop timeout", sizing.stop_timeout, AS_SET if workers.stop_timeout else "all that the cloud allows")
     if sizing.stack.cloud == "aws":
         yield _time("deploy wait", sizing.deploy_wait, "at most: 20m, and the longest timeout, since jobs finish first")
+
+
+def explain_dependency(sizing: DependencySizing) -> Iterator[Setting]:
+    groups = {name: sizing.stack.groups[name] for name in sizing.stack.groups_calling(sizing.name)}
+    callers = " + ".join(f"{group.max} in {name}" for name, group in groups.items())
+    share = sizing.share
+    yield Setting("share per worker", share, format_rate(share), f"the rate over the groups' max: {callers}")
+    least = share * sum(group.min for group in groups.values())
+    yield Setting("rate at min", least, format_rate(least), "waiting for a share adds workers, up to the whole rate")
 
 
 def _scaling(sizing: GroupSizing) -> Iterator[Setting]:

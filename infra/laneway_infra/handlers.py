@@ -1,4 +1,4 @@
-"""Comparing the lanes' `types` with the app's handlers."""
+"""Comparing the stack's `types` and `dependencies` with the app's handlers."""
 
 import json
 import os
@@ -22,6 +22,7 @@ IMPORT_TIMEOUT = 20
 class Handlers:
     types: list[str]
     has_catch_all: bool
+    dependencies: dict[str, list[str | None]]  # the types that call each; None for the catch-all
 
     @classmethod
     def of(cls, stack: Stack, folder: Path) -> Self:
@@ -63,13 +64,45 @@ class Handlers:
                     words = "so its messages would be dead-lettered. Add one, or take the type out."
                     yield Problem(at, f"has no handler in {stack.app}, {words}", kind)
 
+    def unused_dependencies(self, stack: Stack) -> Iterator[Problem]:
+        for name in (name for name in stack.dependencies if name not in self.dependencies):
+            near = get_close_matches(name.lower(), self.dependencies, n=1)
+            hint = f"Did you mean {near[0]}?" if near else f'Add dependency="{name}" to those that call it.'
+            yield Problem(
+                ("laneway:dependencies", name), f"limits nothing, as no handler in {stack.app} names it. {hint}"
+            )
+        for name, lanes in self._calling_lanes(stack).items():
+            listed = stack.dependencies[name].lanes
+            if listed and (others := [lane for lane in lanes if lane not in listed]):
+                words = f"leaves out {others[0]}, whose types call it too, so the rate could be passed. Add it."
+                yield Problem(("laneway:dependencies", name, "lanes"), words, list(listed))
+
+    def idle_shares(self, stack: Stack) -> Iterator[str]:
+        for name, lanes in self._calling_lanes(stack).items():
+            callers = {group for lane in lanes for group in stack.groups_serving(lane)}
+            if not stack.dependencies[name].lanes and len(callers) < len(stack.groups):
+                yield (
+                    f"The types that call {name} go to {', '.join(lanes)}, so other groups' shares of its rate stay "
+                    f"unused. If no sender picks another lane, give it lanes: [{', '.join(lanes)}]."
+                )
+
+    def _calling_lanes(self, stack: Stack) -> dict[str, list[str]]:
+        routes = {kind: lane.name for lane in stack.lanes for kind in lane.types}
+        return {
+            name: sorted({routes.get(kind or "", stack.lanes[-1].name) for kind in self.dependencies[name]})
+            for name in stack.dependencies
+            if name in self.dependencies
+        }
+
 
 def _report(reference: str) -> None:
     with os.fdopen(os.dup(1), "w") as report:
         os.dup2(2, 1)  # for what the app prints
         try:
             app = load_app(reference)
-            json.dump({"types": sorted(app.types), "has_catch_all": app.handles(None)}, report)
+            kinds = [*sorted(app.types), None]
+            callers = {name: [kind for kind in kinds if app.dependency_of(kind) == name] for name in app.dependencies}
+            json.dump({"types": sorted(app.types), "has_catch_all": app.handles(None), "dependencies": callers}, report)
         except Exception as error:
             json.dump({"error": _cause(error, reference)}, report)
     os._exit(0)  # without waiting for the app's threads

@@ -7,7 +7,13 @@ from laneway_infra.project import project_folder
 from laneway_infra.stack.schema import Schema, stack_file_schema
 
 MARKER = "<!-- `make docs` writes the rest of this page from the stack model. -->\n"
-_SECTIONS = {"Lane": "laneway:lanes[]", "Workers": "workers", "Schedule": "schedules[]", "Network": "laneway:network"}
+_SECTIONS = {
+    "Lane": "laneway:lanes[]",
+    "Workers": "workers",
+    "Schedule": "schedules[]",
+    "Dependency": "laneway:dependencies.NAME",
+    "Network": "laneway:network",
+}
 
 
 def generated_files(project: Path) -> dict[Path, str]:

@@ -246,6 +246,21 @@ class GroupSizing:
         return max(1, int(self.workers.slots * (lane.backlog_per_slot if patient else TARGET_UTILISATION)))
 
 
+@dataclass(frozen=True)
+class DependencySizing:
+    name: str
+    stack: Stack
+
+    @property
+    def most_callers(self) -> int:
+        return sum(self.stack.groups[group].max for group in self.stack.groups_calling(self.name))
+
+    @property
+    def share(self) -> float:
+        """Calls a second for each worker. With no coordinator, it has to be safe when every group is at its `max`."""
+        return self.stack.dependencies[self.name].rate / self.most_callers
+
+
 def manifest_for(
     stack: Stack,
     name: str,
@@ -303,6 +318,8 @@ def _group_manifest(sizing: GroupSizing) -> GroupManifest:
         backpressure=workers.backpressure,
         set_point=workers.set_point,
         stop_timeout=sizing.stop_timeout,
+        max_workers=workers.max,
+        rates={name: DependencySizing(name, sizing.stack).share for name in sizing.stack.dependencies} or None,
         secrets=tuple(sorted({*sizing.stack.secrets, *workers.secrets})) or None,
     )
 

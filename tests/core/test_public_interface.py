@@ -164,7 +164,7 @@ def test_the_worker_imports_no_infrastructure():
 
 def test_metrics_have_a_bounded_number_of_senders():
     reports = []
-    metrics = Metrics(Manifest.load(MANIFEST), "high", reports.append, now=0)
+    metrics = Metrics(Manifest.load(MANIFEST).group("high"), reports.append, now=0)
     for sender in range(500):
         metrics.started(Delivery(Message("", lane="high"), 0, 0, f"sender-{sender}", None), now=1)
     metrics.flush()

@@ -6,9 +6,9 @@ from laneway_infra.durations import HOUR, MINUTE
 from laneway_infra.simulation import COMPARED, LANEWAY
 from laneway_infra.simulation.results import LaneResult
 from laneway_infra.simulation.scaling import TargetTracking
-from laneway_infra.stack import load_stack, parse_stack
-from simulation.fleet import fault_window, fleet, known_miss, play, sizes
-from support import SAMPLE, lane
+from laneway_infra.stack import parse_stack
+from simulation.fleet import fault_window, fleet, play, shipped, sizes
+from support import lane
 
 NOISE = {"errors": "2%"}
 # The backlog that a slot may have ranges from 1 to 900 here.
@@ -19,10 +19,6 @@ SHAPES = {
     "long jobs": {"slots": 8, "job_time": "1m", "target": "10m"},
     "one slot": {"slots": 1, "job_time": "1s", "target": "2m"},
 }
-
-
-def shipped(name):
-    return load_stack(SAMPLE / "stacks" / f"Pulumi.{name}.yaml")
 
 
 def tracked(values, workers):
@@ -39,7 +35,7 @@ def test_the_textbook_figures_of_target_tracking():
     assert tracked([24] * 5, 4) == [4, 4, 4, 4, 2]
 
 
-@pytest.mark.parametrize("shape", [known_miss(shape) if shape == "long jobs" else shape for shape in SHAPES])
+@pytest.mark.parametrize("shape", SHAPES)
 def test_steady_load_at_twice_the_minimum_settles_and_then_misses_nothing(shape):
     scenario = {"duration": "2h40m", "traffic": {"rate": "200%"}, "faults": NOISE}
     run = play(scenario, fleet(3, max=20, retry_delay=None, **SHAPES[shape]))

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 from laneway import App, Message
 from laneway.attempts import Action
-from laneway.backpressure import Adaptive
 from laneway.brokers import BrokerError, Delivery, Fault, traits
 from laneway.running.result import Ending, Result
 from laneway.worker.core import Core
 from laneway.worker.job import Job
+from laneway.worker.leases import RENEWALS
 from laneway.worker.observer import Observer
 from laneway.worker.polling import Poll
 from laneway_infra.simulation.clock import Clock
@@ -51,7 +51,7 @@ class Stored:
 
 
 class World:
-    def __init__(self, *lanes, cloud="aws", controller=Adaptive, seed=0):
+    def __init__(self, *lanes, cloud="aws", controller=None, seed=0):
         stack = parse_stack("test", {"cloud": cloud, "lanes": list(lanes)})
         self.manifest = manifest_for(stack, "test", "", {lane.name: ("", "") for lane in stack.lanes})
         self.app = App(controller=controller)
@@ -128,7 +128,7 @@ class World:
                 if receive == message.receives:  # with an older receipt, SQS says yes and may delete nothing
                     self.queues[message.lane].pop(message, None)
             elif self.holds_lease(delivery):
-                self._hide(message, call.lane.lease if call.action is Action.RENEW else settlement.delay)
+                self._hide(message, call.lane.lease if call.action in RENEWALS else settlement.delay)
             else:
                 failures[delivery] = BrokerError(Fault.INVALID, "MessageNotInflight")
         return failures
@@ -169,9 +169,8 @@ class World:
 class Worker:
     def __init__(self, world, group):
         self.world, self.group, self.exited_at = world, group, None
-        lanes = [world.manifest.lane(name) for name in group.serves]
         broker = traits.BY_CLOUD[world.manifest.cloud]
-        self.core = Core(world.app, group, lanes, broker, Observer(), world.random, world.now)
+        self.core = Core(world.app, world.manifest, group, broker, Observer(), world.random, world.now)
         self._wake_times, self._sure_until = set(), {}
 
     def stop(self):
@@ -243,7 +242,7 @@ class Worker:
             world.clock.at(world.now + trip.back, hear, answer)
 
         def hear(answer):
-            if not trip.error and action in (POLL, Action.RENEW):
+            if not trip.error and action in (POLL, *RENEWALS):
                 leased = answer if is_poll else request.settlements.keys() - answer
                 self._sure_until |= dict.fromkeys(leased, request.started_at + request.lane.lease)
             self.tell(self.core.received if is_poll else self.core.answered, request, answer)

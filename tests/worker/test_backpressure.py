@@ -5,7 +5,7 @@ from support.world import POLL, World
 
 
 def backoff(worker, lane="jobs"):
-    return worker.core.buffers[lane].reported_backoff(worker.world.now)
+    return max([gate.backoff(worker.world.now) for gate in worker.core.buffers[lane].gates.watched], default=0)
 
 
 def test_a_worker_only_probes_in_an_outage_stays_healthy_and_recovers():

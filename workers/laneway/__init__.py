@@ -1,7 +1,7 @@
 """Small workers for priority lanes. This package needs no Pulumi."""
 
 from laneway.app import App
-from laneway.errors import LanewayError, Overloaded, PublishError, Reject
+from laneway.errors import Defer, LanewayError, Overloaded, PublishError, Reject
 from laneway.manifest import Manifest
 from laneway.message import Message, Outgoing
 from laneway.publisher import BatchError, BatchResult, Publisher
@@ -10,6 +10,7 @@ __all__ = [
     "App",
     "BatchError",
     "BatchResult",
+    "Defer",
     "LanewayError",
     "Manifest",
     "Message",

@@ -2,13 +2,14 @@
 
 import difflib
 import importlib
+import re
 import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar, overload
 
-from laneway.backpressure import Adaptive, ControllerFactory
+from laneway.backpressure import ControllerFactory
 from laneway.errors import LanewayError, UnknownType
 from laneway.message import Message
 
@@ -17,25 +18,33 @@ Hook = Callable[[], object]
 H = TypeVar("H", bound=Handler)
 K = TypeVar("K", bound=Hook)
 
+DEPENDENCY_NAME = r"[A-Za-z0-9][\w.-]{0,63}"
+UNNAMED = "handler:"  # and its type: how the log names the dependency of a handler that names none
+
 
 class App:
     """Handlers by message type. Handlers and hooks may be plain or `async` functions."""
 
-    def __init__(self, *, controller: ControllerFactory = Adaptive) -> None:
+    def __init__(self, *, controller: ControllerFactory | None = None) -> None:
+        """By default each dependency has a controller. With `controller`, each lane has one of that kind."""
         self.controller = controller
         self.startup_hooks: list[Hook] = []
         self.shutdown_hooks: list[Hook] = []
         self._handlers: dict[str | None, Handler] = {}
+        self._dependencies: dict[str | None, str] = {}
 
     @overload
-    def handler(self, message_type: H, /) -> H: ...
+    def handler(self, message_type: H, /, *, dependency: str | None = None) -> H: ...
     @overload
-    def handler(self, message_type: str | None = None, /) -> Callable[[H], H]: ...
-    def handler(self, message_type: H | str | None = None, /) -> H | Callable[[H], H]:
-        """`@app.handler("type")` takes one type of message; a bare `@app.handler` takes all the others."""
+    def handler(self, message_type: str | None = None, /, *, dependency: str | None = None) -> Callable[[H], H]: ...
+    def handler(self, message_type: H | str | None = None, /, *, dependency: str | None = None) -> H | Callable[[H], H]:
+        """`@app.handler("type")` takes one type of message; a bare `@app.handler` takes all the others.
+
+        Each handler has its own backpressure. Those that name the same `dependency` share it, and its declared rate.
+        """
         if callable(message_type):
-            return self._register(None, message_type)
-        return lambda function: self._register(message_type, function)
+            return self._register(None, message_type, dependency)
+        return lambda function: self._register(message_type, function, dependency)
 
     def on_startup(self, hook: K) -> K:
         """Run once, before the first poll. If it raises, the worker does not start."""
@@ -52,6 +61,15 @@ class App:
         """Those that have a handler of their own."""
         return frozenset(kind for kind in self._handlers if kind is not None)
 
+    @property
+    def dependencies(self) -> frozenset[str]:
+        """Those that handlers name."""
+        return frozenset(name for name in self._dependencies.values() if not name.startswith(UNNAMED))
+
+    def dependency_of(self, message_type: str | None) -> str | None:
+        """None where no handler takes the type. A handler that names no dependency stands for its own."""
+        return self._dependencies.get(message_type) or self._dependencies.get(None)
+
     def handles(self, message_type: str | None) -> bool:
         return message_type in self._handlers or None in self._handlers
 
@@ -64,11 +82,17 @@ class App:
         hint = f". The nearest that has one is {nearest[0]!r}" if nearest else ""
         raise UnknownType(f"no handler takes messages of type {message.type!r:.100}{hint}")
 
-    def _register(self, message_type: str | None, function: H) -> H:
+    def _register(self, message_type: str | None, function: H, dependency: str | None) -> H:
+        if dependency is not None and not (isinstance(dependency, str) and re.fullmatch(DEPENDENCY_NAME, dependency)):
+            raise LanewayError(
+                f"dependency={dependency!r:.100} is not a name. Give one of up to 64 letters, digits, dots, hyphens "
+                'and underscores, as in dependency="mailer".'
+            )
         if message_type in self._handlers:
             which = "all other types" if message_type is None else f"type {message_type!r}"
             raise LanewayError(f"Two handlers are registered for {which}. Remove one.")
         self._handlers[message_type] = function
+        self._dependencies[message_type] = dependency or UNNAMED + (message_type or "*")
         return function
 
 

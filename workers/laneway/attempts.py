@@ -11,6 +11,7 @@ GROWTH = 4
 MAX_DELAY = 900
 JITTER = 0.2
 MAX_RETRY_AFTER = 3600
+MIN_DEFERRAL, MAX_DEFERRAL = 0.1, 900
 ROLLOUT_DELAY = 600  # five of these outlast a rollout, and each broker can hide a message so long
 
 
@@ -18,13 +19,14 @@ class Action(Enum):
     RENEW = auto()
     ACKNOWLEDGE = auto()
     RETRY = auto()
+    PARK = auto()  # keep the lease, and run it again here
     DEAD_LETTER = auto()
 
 
 @dataclass(frozen=True, slots=True)
 class Settlement:
     action: Action
-    delay: float = 0  # before a retry
+    delay: float = 0  # before a retry, or before a parked message may run
     reason: str = ""  # for a dead letter
 
 
@@ -36,13 +38,32 @@ def retry_delays(first: float, max_attempts: int) -> tuple[float, ...]:
     return tuple(min(first * GROWTH**retry, max(first, MAX_DELAY)) for retry in range(max_attempts - 1))
 
 
-def decide(lane: LaneManifest, attempt: int, result: Result, random: Random) -> Settlement:
+def retry_delay(lane: LaneManifest, attempt: int) -> float:
+    return lane.retry_delays[attempt - 1] if attempt < lane.max_attempts else ROLLOUT_DELAY
+
+
+def decide(
+    lane: LaneManifest,
+    attempt: int,
+    result: Result,
+    random: Random,
+    *,
+    dependency_is_down: bool = False,
+    was_held_up: bool = False,
+) -> Settlement:
     if result.ending is Ending.SUCCEEDED:
         return ACKNOWLEDGE
-    # An unknown type is usual during a rollout, so it gets every receive that the queue allows.
-    limit = lane.max_receives if result.ending is Ending.UNKNOWN_TYPE else lane.max_attempts
-    if result.ending is Ending.REJECTED or attempt >= limit:
+    if result.ending is Ending.DEFERRED:
+        return Settlement(Action.PARK, delay=min(max(result.retry_after, MIN_DEFERRAL), MAX_DEFERRAL))
+    if result.ending is Ending.REJECTED:
         return Settlement(Action.DEAD_LETTER, reason=result.full_reason)
-    delay = lane.retry_delays[attempt - 1] if attempt < lane.max_attempts else ROLLOUT_DELAY
-    delay *= random.uniform(1 - JITTER, 1 + JITTER)  # so that messages that failed together do not come back together
-    return Settlement(Action.RETRY, delay=max(delay, min(result.retry_after, MAX_RETRY_AFTER)))
+    retry_after = min(result.retry_after, MAX_RETRY_AFTER)
+    if dependency_is_down and lane.max_attempts > 1:
+        return Settlement(Action.PARK, delay=retry_after)
+    # An unknown type is usual during a rollout, and a message that was held up may have lost receives to deploys.
+    gets_every_receive = was_held_up or result.ending is Ending.UNKNOWN_TYPE
+    if attempt >= (lane.max_receives if gets_every_receive else lane.max_attempts):
+        return Settlement(Action.DEAD_LETTER, reason=result.full_reason)
+    # So that messages that failed together do not come back together.
+    delay = retry_delay(lane, attempt) * random.uniform(1 - JITTER, 1 + JITTER)
+    return Settlement(Action.RETRY, delay=max(delay, retry_after))

@@ -1,5 +1,7 @@
 """What handlers raise to Laneway, and what Laneway raises to its callers."""
 
+from datetime import timedelta
+
 
 class Reject(Exception):
     """Trying again cannot help: send the message to the dead-letter queue now. The reason is logged."""
@@ -17,6 +19,17 @@ class Overloaded(Exception):
     def __init__(self, reason: str = "", *, retry_after: float | str | None = None) -> None:
         super().__init__(reason)
         self.retry_after = retry_after
+
+
+class Defer(Exception):
+    """Not now, and nothing is wrong: run it again after `seconds`, 15 minutes at most. That spends no attempt."""
+
+    def __init__(self, seconds: float | timedelta) -> None:
+        super().__init__(seconds)
+        try:
+            self.seconds = seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)
+        except (TypeError, ValueError):
+            raise TypeError(f"Defer takes seconds or a timedelta, as in Defer(30), and got {seconds!r:.100}") from None
 
 
 class UnknownType(Exception):

@@ -77,6 +77,8 @@ class GroupManifest(_Model):
     backpressure: bool = True
     set_point: float = 0.05
     stop_timeout: PositiveFloat
+    max_workers: PositiveInt | None = None
+    rates: dict[_Name, PositiveFloat] | None = None  # calls a second that each worker may make, by dependency
     secrets: _Several[_Name] | None = None  # the variables whose values must stay out of logs and dead letters
     service: _Name | None = None  # what runs the workers. Only the stack's output has it: it depends on the manifest
 

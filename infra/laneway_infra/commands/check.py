@@ -10,12 +10,12 @@ from rich.table import Table
 
 from laneway.errors import LanewayError
 from laneway_infra.advice import warnings_for
-from laneway_infra.durations import format_duration as format_duration
-from laneway_infra.explain import Setting, explain_group, explain_lane
+from laneway_infra.durations import format_duration, format_rate
+from laneway_infra.explain import Setting, explain_dependency, explain_group, explain_lane
 from laneway_infra.handlers import Handlers
 from laneway_infra.inputs.problems import Problem, printable
 from laneway_infra.project import project_folder
-from laneway_infra.sizing import GroupSizing, LaneSizing
+from laneway_infra.sizing import DependencySizing, GroupSizing, LaneSizing
 from laneway_infra.stack import InvalidFile, Stack, load_stack
 
 
@@ -36,15 +36,16 @@ def check(reference: str, handlers: Path | None, *, as_json: bool) -> int:
 
 
 def _compare_types(stack: Stack, folder: Path) -> tuple[list[Problem], list[str]]:
-    if len(stack.lanes) == 1 and not stack.lanes[0].types:
+    if len(stack.lanes) == 1 and not stack.lanes[0].types and not stack.dependencies:
         return [], []
     try:
         handlers = Handlers.of(stack, folder)
     except LanewayError as error:
         return [], [printable(str(error))]
-    unlisted = ", ".join(handlers.unlisted(stack))
-    notes = [printable(f"No lane lists these types, so they go to {stack.lanes[-1].name}: {unlisted:.500}")]
-    return list(handlers.mismatches(stack)), notes if unlisted else []
+    notes = list(handlers.idle_shares(stack))
+    if len(stack.lanes) > 1 and (unlisted := ", ".join(handlers.unlisted(stack))):
+        notes.append(f"No lane lists these types, so they go to {stack.lanes[-1].name}: {unlisted:.500}")
+    return [*handlers.mismatches(stack), *handlers.unused_dependencies(stack)], list(map(printable, notes))
 
 
 def _show(stack: Stack, warnings: list[Problem], notes: list[str]) -> None:
@@ -57,6 +58,9 @@ def _show(stack: Stack, warnings: list[Problem], notes: list[str]) -> None:
     for name, workers in stack.groups.items():
         title = f"Group {name}: {workers.min} to {workers.max} workers of {workers.slots} slots"
         _table(console, title, explain_group(GroupSizing(name, stack)))
+    for name, dependency in stack.dependencies.items():
+        title = f"Dependency {name}: {format_rate(dependency.rate)}"
+        _table(console, title, explain_dependency(DependencySizing(name, stack)))
     for note in notes:
         console.print(note, soft_wrap=True)
     for warning in warnings:
@@ -83,6 +87,9 @@ def _report(stack: Stack) -> dict[str, object]:
         "cloud": stack.cloud,
         "lanes": {lane.name: _settings(explain_lane(LaneSizing(lane, stack))) for lane in stack.lanes},
         "groups": {name: _settings(explain_group(GroupSizing(name, stack))) for name in stack.groups},
+        "dependencies": {
+            name: _settings(explain_dependency(DependencySizing(name, stack))) for name in stack.dependencies
+        },
     }
 
 

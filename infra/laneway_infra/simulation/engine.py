@@ -1,22 +1,23 @@
 """One run of one scenario."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from random import Random
 
 from laneway.app import App
-from laneway.backpressure import Adaptive, ControllerFactory, Greedy
+from laneway.backpressure import ControllerFactory
 from laneway.brokers import traits
-from laneway.manifest import GroupManifest, LaneManifest
+from laneway.manifest import GroupManifest, LaneManifest, Manifest
 from laneway.worker.core import Core
 from laneway.worker.observer import Observer
 from laneway_infra.alarms import Alarm, group_alarms, lane_alarms
 from laneway_infra.durations import MINUTE
 from laneway_infra.simulation import signals, traffic
 from laneway_infra.simulation.clock import Clock
-from laneway_infra.simulation.dependency import Dependency
+from laneway_infra.simulation.flow import Dependency, Flow
 from laneway_infra.simulation.group import SimulatedGroup
 from laneway_infra.simulation.lane import SimulatedLane
 from laneway_infra.simulation.metrics import STEP, GroupMinute, GroupSample, LaneMinute, LaneSample
@@ -30,20 +31,27 @@ from laneway_infra.stack import Stack
 @dataclass(frozen=True)
 class Variant:
     name: str
-    controller: ControllerFactory = Adaptive
-    plain_scaling: bool = False
+    controller: ControllerFactory | None = None  # as an app would give it
+    is_greedy: bool = False  # with no backpressure and no declared rate, and scaled on one message for each slot
     fixed_delay: bool = False
 
-    def applied_to(self, lane: LaneManifest) -> LaneManifest:
+    def applied_to(self, manifest: Manifest) -> Manifest:
+        lanes, groups = tuple(map(self._lane, manifest.lanes)), tuple(map(self._group, manifest.groups))
+        return manifest.model_copy(update={"lanes": lanes, "groups": groups})
+
+    def _lane(self, lane: LaneManifest) -> LaneManifest:
         fixed = lane.retry_delays[:1] * len(lane.retry_delays)
         return lane.model_copy(update={"retry_delays": fixed}) if self.fixed_delay else lane
+
+    def _group(self, group: GroupManifest) -> GroupManifest:
+        return group.model_copy(update={"backpressure": False, "rates": None}) if self.is_greedy else group
 
 
 LANEWAY = Variant("Laneway")
 # The growing delay alone saves most dead letters in a short outage, so a fair comparison shows greedy with it too.
 COMPARED = (
-    Variant("greedy, growing delay", Greedy, plain_scaling=True),
-    Variant("greedy, fixed delay", Greedy, plain_scaling=True, fixed_delay=True),
+    Variant("greedy, growing delay", is_greedy=True),
+    Variant("greedy, fixed delay", is_greedy=True, fixed_delay=True),
 )
 
 
@@ -59,15 +67,23 @@ class Simulation:
     def __init__(self, stack: Stack, scenario: Scenario, variant: Variant = LANEWAY, seed: int = 0) -> None:
         self.stack, self.scenario, self.variant = stack, scenario, variant
         self._seed, self._clock, self._random = seed, Clock(), Random(seed)
-        self._manifest = manifest_for(stack, stack.name, "", {lane.name: ("", "") for lane in stack.lanes})
+        queues = {lane.name: ("", "") for lane in stack.lanes}
+        self._manifest = variant.applied_to(manifest_for(stack, stack.name, "", queues))
+        self._app = App(controller=variant.controller)
+        for kind, dependency in {entry.message_type: entry.dependency for entry in scenario.traffic}.items():
+            self._app.handler(kind, dependency=dependency)(lambda message: None)  # its flow decides how a job ends
+        self.dependencies: defaultdict[str, Dependency] = defaultdict(Dependency)  # those that have a name
         self.lanes = {lane.name: self._new_lane(LaneSizing(lane, stack)) for lane in stack.lanes}
         self.groups = {group.name: self._new_group(group) for group in self._manifest.groups}
         self.lane_samples = {name: [LaneSample.of(lane, None, 0)] for name, lane in self.lanes.items()}
         self.group_samples = {name: [GroupSample.of(group, 0, 0)] for name, group in self.groups.items()}
         self.firings: list[Firing] = []
-        scaler = partial(SCALERS[stack.cloud], plain=variant.plain_scaling)
+        scaler = partial(SCALERS[stack.cloud], plain=variant.is_greedy)
         self._scalers = {name: scaler(group.sizing) for name, group in self.groups.items()}
         self._breaches: dict[tuple[str, str], int] = {}
+        for time in scenario.deploys:
+            for group in self.groups.values():
+                self._clock.at(time, group.deploy)
 
     def run(self, advance: Callable[[float], None] = lambda seconds: None) -> "Simulation":
         """`advance` is told each stretch of simulated time that has passed."""
@@ -81,8 +97,12 @@ class Simulation:
 
     def _new_lane(self, sizing: LaneSizing) -> SimulatedLane:
         capacity = traffic.capacity(self.scenario, self.stack, sizing.lane.name)
-        dependency = Dependency(sizing, capacity, self.scenario.spread, self._random)
-        lane = SimulatedLane(sizing, dependency, self._clock, self._random)
+        entries, flows = traffic.by_type(self.scenario, sizing.lane.name), {}
+        for kind, entry in entries.items():
+            dependency = self.dependencies[entry.dependency] if entry.dependency else Dependency()
+            dependency.capacities[sizing.lane.name] = capacity
+            flows[kind] = Flow(kind, dependency, sizing, self.scenario.spread, self._random)
+        lane = SimulatedLane(sizing, flows, self._clock, self._random)
         # Arrivals have a stream of their own, so that every variant meets the very same traffic.
         traffic.schedule(self.scenario, lane, capacity, self._clock, Random(f"{self._seed} {lane.name}"))
         return lane
@@ -92,10 +112,8 @@ class Simulation:
         return SimulatedGroup(GroupSizing(group.name, self.stack), size, partial(self._new_worker, group), self._clock)
 
     def _new_worker(self, group: GroupManifest) -> SimulatedWorker:
-        app = App(controller=self.variant.controller)
-        app.handler(lambda message: None)  # it takes every type. The dependency decides how each job ends
-        served = [self.variant.applied_to(self._manifest.lane(name)) for name in group.serves]
-        core = Core(app, group, served, traits.BY_CLOUD[self.stack.cloud], Observer(), self._random, self._clock.now)
+        broker = traits.BY_CLOUD[self.stack.cloud]
+        core = Core(self._app, self._manifest, group, broker, Observer(), self._random, self._clock.now)
         return SimulatedWorker(core, self.lanes, self._clock)
 
     def _sample(self) -> None:

@@ -26,9 +26,22 @@ class SimulatedGroup:
             self._clock.at(self._clock.now + self.sizing.cloud.boot_time, self._booted)
         for worker in self.workers[::-1]:
             if len(self.workers) > desired and not self._is_protected(worker):
-                self.workers.remove(worker)
-                self._draining.append(worker)
-                worker.stop()
+                self._stop(worker)
+
+    def deploy(self) -> None:
+        """As on ECS, the old workers stop once the new ones run."""
+        self._clock.at(self._clock.now + self.sizing.cloud.boot_time, self._replace, self.workers[:])
+
+    def _replace(self, old: list[SimulatedWorker]) -> None:
+        for worker in old:
+            if worker in self.workers:
+                self.workers.append(self._new_worker())
+                self._stop(worker)
+
+    def _stop(self, worker: SimulatedWorker) -> None:
+        self.workers.remove(worker)
+        self._draining.append(worker)
+        worker.stop()
 
     def _is_protected(self, worker: SimulatedWorker) -> bool:
         return self.sizing.cloud.protects_long_jobs and worker.core.runs_a_long_job(self._clock.now)

@@ -24,15 +24,14 @@ class LaneSample(NamedTuple):
     succeeded: int
     failed: int
     dead_letters: int
-    poisoned: int
     dead_letter_age: float  # nobody redrives, so it is the first one's
 
     @classmethod
     def of(cls, lane: SimulatedLane, previous: "LaneSample | None", now: float) -> Self:
         counts = lane.counts
-        waits = counts.waits[previous.started if previous else 0 :]
+        waits = lane.waits[previous.started if previous else 0 :]
         wait = max(max(waits, default=0), lane.longest_wait())
-        totals = counts.sent, len(counts.waits), counts.succeeded, counts.failed, counts.dead_letters, counts.poisoned
+        totals = counts.sent, len(lane.waits), counts.succeeded, counts.failed, counts.dead_letters
         dead_letter_age = 0 if lane.first_dead_letter_at is None else now - lane.first_dead_letter_at
         return cls(now, lane.visible, lane.in_flight, lane.age(), wait, *totals, dead_letter_age)
 
@@ -48,22 +47,27 @@ class GroupSample(NamedTuple):
     cpu: float
     backoff: float
     shared_backoff: float
+    parked: float
 
     @classmethod
     def of(cls, group: SimulatedGroup, cpu_when_full: float, now: float) -> Self:
-        own, count = group.sizing.name, max(1, len(group.workers))
-        shared = [sizing.lane.name for sizing in group.sizing.shared_lanes]
-        slots = count * group.sizing.workers.slots
-        jobs = sum(worker.running(lane) for worker in group.workers for lane in worker.core.buffers)
+        count = max(1, len(group.workers))
+        reports = [worker.core.load.levels(now) for worker in group.workers]
+
+        def mean(metric: str) -> float:
+            return sum(report.get(metric, 0) for report in reports) / count
+
+        jobs = sum(worker.running for worker in group.workers)
         return cls(
             now,
             len(group.workers),
             group.desired,
             group.billed(),
-            utilisation=sum(worker.running(lane) for worker in group.workers for lane in (own, *shared)) / slots,
-            cpu=jobs / slots * cpu_when_full,
-            backoff=sum(worker.backoff(own) for worker in group.workers) / count,
-            shared_backoff=sum(max(map(worker.backoff, shared), default=0) for worker in group.workers) / count,
+            utilisation=mean("Utilisation"),
+            cpu=jobs / (count * group.sizing.workers.slots) * cpu_when_full,
+            backoff=mean("Backoff"),
+            shared_backoff=mean("SharedBackoff"),
+            parked=mean("Parked") * count,
         )
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, PlainValidator
 
-from laneway_infra.durations import parse_duration
+from laneway_infra.durations import parse_rate
 
 _NUMBER = r"(\d{1,9}(?:\.\d+)?|\.\d+)"
 
@@ -27,9 +27,8 @@ def _rate(value: object) -> Rate:
     text = str(value).strip().lower()
     if found := re.fullmatch(rf"{_NUMBER}\s*%", text):
         return Rate(float(found[1]) / 100, relative=True)
-    if found := re.fullmatch(rf"{_NUMBER}\s*(?:/|per |an? )\s*([a-z]+)", text):
-        with suppress(ValueError):
-            return Rate(float(found[1]) / parse_duration(f"1{found[2]}"), relative=False)
+    with suppress(ValueError):
+        return Rate(parse_rate(text), relative=False)
     raise ValueError("is not a rate. Write one like 12/s or 500/min, or a share of the lane's capacity like 60%.")
 
 

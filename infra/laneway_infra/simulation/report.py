@@ -55,13 +55,17 @@ def plots(runs: Sequence[Simulation], lane: str) -> Iterator[Plot]:
     yield plot("Backlog", lambda run: [(x.time, x.visible) for x in run.lane_samples[lane]])
     yield plot(f"Workers in group {group}", lambda run: [(x.time, x.workers) for x in run.group_samples[group]])
     yield plot("Backoff factor", backoff, fmean)
+    if any(x.parked for x in runs[0].group_samples[group]):
+        yield plot(f"Parked in group {group}", lambda run: [(x.time, x.parked) for x in run.group_samples[group]])
     yield plot("Failed calls a second", failures, fmean)
 
 
 def _table(variants: Mapping[str, LaneResult]) -> str:
     columns = [result.rows() for result in variants.values()]
     head = "".join(f"<th>{escape(name)}</th>" for name in variants)
-    rows = [f"<tr><th>{row}</th>{''.join(f'<td>{escape(x[row])}</td>' for x in columns)}</tr>" for row in columns[0]]
+    rows = [
+        f"<tr><th>{escape(row)}</th>{''.join(f'<td>{escape(x[row])}</td>' for x in columns)}</tr>" for row in columns[0]
+    ]
     return "\n".join([f"<table><tr><td></td>{head}</tr>", *rows, "</table>"])
 
 

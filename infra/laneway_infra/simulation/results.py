@@ -9,6 +9,7 @@ from typing import Self
 from laneway_infra.durations import HOUR
 from laneway_infra.durations import format_duration as format_duration
 from laneway_infra.simulation.engine import Firing, Simulation
+from laneway_infra.simulation.flow import Flow
 
 PERCENTILES = {"p50": 0.5, "p95": 0.95, "p99": 0.99, "max": 1}
 MAX_ALARMS_SHOWN = 8
@@ -45,6 +46,30 @@ class AlarmResult:
 
 
 @dataclass(frozen=True)
+class TypeResult:
+    sent: int
+    completed: int
+    late: int
+    longest_wait: float
+    failed_calls: int
+    deferrals: int
+    redeliveries: int
+    dead_letters: int
+
+    @classmethod
+    def of(cls, flow: Flow, waits_so_far: list[float], target: float) -> Self:
+        counts, waits = flow.counts, [*flow.waits, *waits_so_far]
+        late, longest = sum(wait > target for wait in waits), round(max(waits, default=0), 3)
+        ends = counts.failed, counts.deferred, counts.redelivered, counts.dead_letters
+        return cls(counts.sent, counts.succeeded, late, longest, *ends)
+
+    def __str__(self) -> str:
+        others = {"late": self.late, "deferrals": self.deferrals, "dead": self.dead_letters}
+        lines = [f"{self.completed:,} of {self.sent:,} done", f"longest wait {format_duration(self.longest_wait)}"]
+        return "\n".join(lines + [f"{count:,} {name}" for name, count in others.items() if count])
+
+
+@dataclass(frozen=True)
 class LaneResult:
     target_wait: float
     wait: dict[str, float]  # until a message's first attempt; one that never got it counts with its wait so far
@@ -58,17 +83,19 @@ class LaneResult:
     left: int
     alarms: list[AlarmResult]
     workers: GroupResult | None
+    types: dict[str, TypeResult]
 
     @classmethod
     def of(cls, run: Simulation, name: str) -> Self:
         lane, end = run.lanes[name], run.scenario.duration
         counts, target = lane.counts, lane.sizing.lane.target_wait
-        waits = sorted([*counts.waits, *(end - sent_at for sent_at in lane.unstarted())]) or [0]
+        unstarted = lane.unstarted()
+        waits = sorted([*lane.waits, *(end - sent_at for sent_at, _ in unstarted)]) or [0]
         return cls(
             target_wait=target,
             wait={key: round(waits[math.ceil(share * len(waits)) - 1], 3) for key, share in PERCENTILES.items()},
             late=len(waits) - bisect_right(waits, target),
-            unstarted=len(lane.unstarted()),
+            unstarted=len(unstarted),
             sent=counts.sent,
             completed=counts.succeeded,
             failed_calls=counts.failed,
@@ -77,6 +104,11 @@ class LaneResult:
             left=lane.visible + lane.in_flight,
             alarms=[AlarmResult.of(firing) for firing in run.firings if firing.lane == name],
             workers=GroupResult.of(run, name) if name in run.groups else None,
+            types={
+                kind: TypeResult.of(flow, [end - sent_at for sent_at, other in unstarted if other is flow], target)
+                for kind, flow in lane.flows.items()
+                if kind
+            },
         )
 
     def rows(self) -> dict[str, str]:
@@ -94,6 +126,8 @@ class LaneResult:
             "left at the end": f"{self.left:,}" + (f", and {self.expired:,} expired" if self.expired else ""),
             "alarms": "\n".join(alarms) or "none",
         }
+        if len(self.types) > 1:
+            rows |= {f"type {kind}": str(result) for kind, result in self.types.items()}
         if group := self.workers:
             rows["workers"] = f"{group.at_start}, peak {group.at_peak}, then {group.at_end}"
             rows["worker-hours"] = f"{group.worker_hours:,.2f}"

@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from laneway.attempts import MAX_DEFERRAL
 from laneway.errors import LanewayError
 from laneway_infra.durations import DAY, HOUR, format_duration
 from laneway_infra.inputs.files import read_yaml
@@ -33,10 +34,11 @@ from laneway_infra.inputs.values import (
     with_text_keys,
 )
 from laneway_infra.simulation.quantities import RateField, Share
-from laneway_infra.stack import Stack, parse_stack
+from laneway_infra.stack import Stack, fields, parse_stack
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.yaml"))}
 LONGEST = 7 * DAY
+_ANY_LANE = {"targetWait": "1h", "jobTime": "1s", "publishers": "anyone", "workers": {"max": 1}}
 
 
 def _lane(name: str, info: ValidationInfo) -> str:
@@ -50,12 +52,15 @@ def _lane(name: str, info: ValidationInfo) -> str:
 
 
 LaneName = Annotated[str, AfterValidator(_lane)]
+Moment = Annotated[float, duration(0, LONGEST)]
 RunTime = Annotated[float, duration(10, LONGEST)]
 
 
 class Window(Section):
     lane: LaneName | None = Field(None, description="A lane's name, `first` or `last`. By default, each lane.")
-    start: Annotated[float, duration(0, LONGEST)] = Field(0, alias="from", description="When it starts.")
+    type: fields.MessageType | None = Field(None, description="A type of message. Each has a handler of its own.")
+    dependency: fields.DependencyName | None = Field(None, description="What handlers call, as they name it.")
+    start: Moment = Field(0, alias="from", description="When it starts.")
     length: Annotated[float, duration(0.001, LONGEST)] | None = Field(None, alias="for", description="How long.")
     every: Annotated[float, duration(10, LONGEST)] | None = Field(None, description="How often it comes back.")
     until: Annotated[float, duration(0.001, LONGEST)] | None = Field(None, description="When it stops for good.")
@@ -89,6 +94,10 @@ class Traffic(Window):
     count: int | None = Field(None, ge=1, description="This many arrive at once.")
     swing: Share = Field(0, description="How far the rate falls at midnight and rises at noon.")
 
+    @property
+    def message_type(self) -> str | None:
+        return self.type or self.dependency
+
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         self._check(("rate", "count"))
@@ -103,13 +112,22 @@ class Fault(Window):
     quota: RateField | None = Field(None, description="Calls above this rate fail.")
     collapse: RateField | None = Field(None, description="Above this rate calls slow down, then time out.")
     job_time: Annotated[float, duration(0.001, 8 * HOUR)] | None = Field(None, description="Jobs take this long.")
+    defer: Annotated[float, duration(0.1, MAX_DEFERRAL)] | None = Field(None, description="Jobs raise this `Defer`.")
     overloaded: bool = Field(False, description="The handler raises `Overloaded` for this fault.")
+
+    def strikes(self, lane: str, traffic: Traffic) -> bool:
+        return (
+            self.lane in (None, lane)
+            and self.type in (None, traffic.message_type)
+            and self.dependency in (None, traffic.dependency)
+        )
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        self._check(("errors", "poison", "quota", "collapse", "job_time"))
+        self._check(("errors", "poison", "quota", "collapse", "job_time", "defer"))
         self._refuse("overloaded", beside="poison")
         self._refuse("overloaded", beside="job_time")
+        self._refuse("overloaded", beside="defer")
         return self
 
 
@@ -117,13 +135,15 @@ class Scenario(Section):
     description: str = Field("", max_length=500, description="One line for the report.")
     duration: RunTime = Field(description="How long to simulate, such as 1h.")
     traffic: Several[Traffic] = Field(min_length=1, max_length=200, description="A list, such as [{rate: 60%}].")
-    faults: Several[Fault] = Field((), max_length=200, description="A list. Each lane has its own dependency.")
+    faults: Several[Fault] = Field((), max_length=200, description="A list, such as [{errors: 2%}].")
+    deploys: Several[Moment] = Field((), max_length=200, description="When every worker is replaced, such as [30m].")
     workers: dict[LaneName, Annotated[int, BeforeValidator(as_text), Field(ge=0)]] = Field(
         {}, description="At the start. By default, `min`."
     )
     spread: float = Field(0.5, ge=0, le=2, description="The sigma of job times, which are log-normal.")
     cpu_when_full: Share = Field(0.5, description="A worker's CPU with every slot busy, for `cpuTarget`.")
     lanes: Any = Field(None, description="Lanes as in a stack file, to play on instead of the stack's.")
+    dependencies: Any = Field(None, description="Declared rates as in a stack file, instead of the stack's.")
 
     @field_validator("workers", mode="wrap")
     @classmethod
@@ -139,13 +159,14 @@ def load_scenario(reference: str, stack: Stack) -> tuple[Scenario, Stack]:
     if not path.suffix and not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a long name)
         raise LanewayError(printable(f"There is no scenario named {reference}. {suggest(reference, SHIPPED)}"))
     document, problems = with_text_keys(read_yaml(path)) or {}, []
-    names = [lane.name for lane in stack.lanes]
-    if isinstance(document, dict) and is_given(document.get("lanes")):
-        try:
-            stack = parse_stack("scenario", {"cloud": stack.cloud, "lanes": document["lanes"]})
-            names = [lane.name for lane in stack.lanes]
-        except InvalidFile as error:
-            problems, names = [replace(p, location=("lanes", *p.location[1:])) for p in error.problems], []
+    try:
+        stack = _with_own_keys(stack, document if isinstance(document, dict) else {})
+        names = [lane.name for lane in stack.lanes]
+    except InvalidFile as error:
+        problems = [
+            replace(p, location=(str(p.location[0]).partition(":")[2], *p.location[1:])) for p in error.problems
+        ]
+        names = []
     try:
         scenario = Scenario.model_validate(document, context=names)
         problems += _misfits(scenario, stack) if names else []
@@ -154,6 +175,17 @@ def load_scenario(reference: str, stack: Stack) -> tuple[Scenario, Stack]:
     if problems:
         raise InvalidFile(f"The scenario {path.stem}", problems)
     return scenario, stack
+
+
+def _with_own_keys(stack: Stack, document: dict[str, Any]) -> Stack:
+    own = {key: document[key] for key in ("lanes", "dependencies") if is_given(document.get(key))}
+    if "lanes" in own:
+        return parse_stack("scenario", {"cloud": stack.cloud, **own})
+    if not own:
+        return stack
+    outlines = [{"name": lane.name, **_ANY_LANE} for lane in stack.lanes]
+    declared = parse_stack("scenario", {"cloud": stack.cloud, "lanes": outlines, **own}).dependencies
+    return stack.model_copy(update={"dependencies": declared})
 
 
 def _misfits(scenario: Scenario, stack: Stack) -> Iterator[Problem]:
@@ -169,3 +201,22 @@ def _misfits(scenario: Scenario, stack: Stack) -> Iterator[Problem]:
             if window.start >= scenario.duration:
                 words = "is after the scenario's end. Start it earlier, or raise duration."
                 yield Problem((key, index, "from"), words, format_duration(window.start))
+    for index, time in enumerate(scenario.deploys):
+        if time >= scenario.duration:
+            yield Problem(("deploys", index), "is after the scenario's end. Make it earlier.", format_duration(time))
+    yield from _misfit_types(scenario, stack)
+
+
+def _misfit_types(scenario: Scenario, stack: Stack) -> Iterator[Problem]:
+    calls: dict[str | None, str | None] = {}
+    for index, traffic in enumerate(scenario.traffic):
+        if calls.setdefault(traffic.message_type, traffic.dependency) != traffic.dependency:
+            words = "has another dependency in an earlier entry. A type has one handler, so give it the same in each."
+            yield Problem(("traffic", index, "type"), words, traffic.message_type)
+    flows = [(lane.name, x) for lane in stack.lanes for x in scenario.traffic if x.lane in (None, lane.name)]
+    for index, fault in enumerate(scenario.faults):
+        if (fault.type or fault.dependency) and not any(fault.strikes(*flow) for flow in flows):
+            key, known = ("type", calls) if fault.type else ("dependency", calls.values())
+            value, choices = getattr(fault, key), [name for name in known if name]
+            hint = suggest(value, choices) if choices and value not in choices else "Give it to an entry of traffic."
+            yield Problem(("faults", index, key), f"matches no traffic. {hint}", value)

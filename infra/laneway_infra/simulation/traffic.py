@@ -9,6 +9,7 @@ from typing import TypeVar
 from laneway.errors import LanewayError
 from laneway_infra.durations import DAY
 from laneway_infra.simulation.clock import Clock
+from laneway_infra.simulation.flow import Flow
 from laneway_infra.simulation.lane import SimulatedLane
 from laneway_infra.simulation.metrics import STEP
 from laneway_infra.simulation.scenario import Fault, Scenario, Traffic, Window
@@ -34,13 +35,19 @@ def capacity(scenario: Scenario, stack: Stack, lane: str) -> float:
     return slots / stack.lane(lane).job_time
 
 
+def by_type(scenario: Scenario, lane: str) -> dict[str | None, Traffic]:
+    """One entry for each type on the lane."""
+    return {traffic.message_type: traffic for traffic in _on(lane, scenario.traffic)}
+
+
 def refuse_if_too_large(scenario: Scenario, stack: Stack, runs: int) -> None:
     steps = scenario.duration / STEP * sum(workers.max for workers in stack.groups.values())
     for lane in stack.lanes:
         rate, faults = capacity(scenario, stack, lane.name), list(_on(lane.name, scenario.faults))
         failing = max((x.errors or x.poison or bool(x.quota or x.collapse) for x in faults), default=0)
         attempts = max(1, failing * lane.max_attempts / 2)
-        steps += sum(fault.repeats(scenario.duration) for fault in faults)
+        attempts += sum(min(x.length or math.inf, scenario.duration) / x.defer for x in faults if x.defer)
+        steps += sum(fault.repeats(scenario.duration) for fault in faults) * len(by_type(scenario, lane.name))
         for traffic in _on(lane.name, scenario.traffic):
             start, end = next(traffic.spans(scenario.duration))
             messages = traffic.rate.per_second(rate) * (end - start) if traffic.rate else traffic.count or 0
@@ -54,26 +61,28 @@ def refuse_if_too_large(scenario: Scenario, stack: Stack, runs: int) -> None:
 
 
 def schedule(scenario: Scenario, lane: SimulatedLane, capacity: float, clock: Clock, random: Random) -> None:
-    def arrive(peak: float, swing: float, end: float, *, first: bool = False) -> None:
+    def arrive(flow: Flow, peak: float, swing: float, end: float, *, first: bool = False) -> None:
         # Arrivals are drawn at the day's peak rate, and thinned to the hour's.
         now = clock.now
         if not first and (not swing or random.random() * (1 + swing) < 1 - swing * math.cos(math.tau * now / DAY)):
-            lane.send()
+            lane.send(flow)
         if (then := now + random.expovariate(peak)) < end:
-            clock.at(then, arrive, peak, swing, end)
+            clock.at(then, arrive, flow, peak, swing, end)
 
-    def strike(fault: Fault, end: float) -> None:
-        lane.dependency.faults.append(fault)
-        clock.at(end, lane.dependency.faults.remove, fault)
+    def strike(flow: Flow, fault: Fault, end: float) -> None:
+        flow.faults.append(fault)
+        clock.at(end, flow.faults.remove, fault)
 
     def begin(traffic: Traffic, end: float) -> None:
+        flow = lane.flows[traffic.message_type]
         for _ in range(traffic.count or 0):
-            lane.send()
+            lane.send(flow)
         if traffic.rate and (peak := traffic.rate.per_second(capacity) * (1 + traffic.swing)):
-            arrive(peak, traffic.swing, end, first=True)
+            arrive(flow, peak, traffic.swing, end, first=True)
 
-    for fault in _on(lane.name, scenario.faults):
-        _at_each(fault.spans(scenario.duration), partial(strike, fault), clock)
+    for kind, traffic in by_type(scenario, lane.name).items():
+        for fault in (fault for fault in scenario.faults if fault.strikes(lane.name, traffic)):
+            _at_each(fault.spans(scenario.duration), partial(strike, lane.flows[kind], fault), clock)
     for traffic in _on(lane.name, scenario.traffic):
         _at_each(traffic.spans(scenario.duration), partial(begin, traffic), clock)
 

@@ -21,11 +21,9 @@ class SimulatedWorker:
         self._wakes_at = math.inf
         self._step()
 
-    def running(self, lane: str) -> int:
-        return len(self.core.buffers[lane].running)
-
-    def backoff(self, lane: str) -> float:
-        return self.core.buffers[lane].reported_backoff(self._clock.now)
+    @property
+    def running(self) -> int:
+        return sum(len(buffer.running) for buffer in self.core.buffers.values())
 
     def stop(self) -> None:
         self.core.stop(self._clock.now)
@@ -54,7 +52,7 @@ class SimulatedWorker:
         self._step()
 
     def _ended(self, job: Job, result: Result) -> None:
-        self._lanes[job.lane.name].end(result)
+        self._lanes[job.lane.name].end(job.delivery, result)
         self.core.ended(job, result, self._clock.now)
         self._step()
 

@@ -2,6 +2,16 @@
 
 from laneway_infra.inputs.problems import InvalidFile
 from laneway_infra.stack.loading import load_stack, parse_stack, stack_from_pulumi
-from laneway_infra.stack.model import Lane, Network, Stack, Workers
+from laneway_infra.stack.model import Dependency, Lane, Network, Stack, Workers
 
-__all__ = ["InvalidFile", "Lane", "Network", "Stack", "Workers", "load_stack", "parse_stack", "stack_from_pulumi"]
+__all__ = [
+    "Dependency",
+    "InvalidFile",
+    "Lane",
+    "Network",
+    "Stack",
+    "Workers",
+    "load_stack",
+    "parse_stack",
+    "stack_from_pulumi",
+]

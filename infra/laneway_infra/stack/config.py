@@ -12,11 +12,15 @@ from laneway_infra.inputs.files import read_yaml
 from laneway_infra.inputs.problems import Problem, printable
 from laneway_infra.inputs.values import with_text_keys
 from laneway_infra.stack.fields import MAX_VARIABLE_SIZE
-from laneway_infra.stack.model import Lane, Network, Stack, Workers
+from laneway_infra.stack.model import Dependency, Lane, Network, Stack, Workers
 
 NAMESPACE = "laneway:"
 KEYS_OF_A_LANE = {key.alias for section in (Lane, Workers) for key in section.model_fields.values()}
 _HOMES: dict[str, str] = {
+    **{
+        str(key.alias): f"Indent it under its name in {NAMESPACE}dependencies"
+        for key in Dependency.model_fields.values()
+    },
     **{str(key.alias): f"Indent it under {NAMESPACE}network" for key in Network.model_fields.values()},
     **{str(key.alias): "Indent it under a lane's workers" for key in Workers.model_fields.values()},
     **{str(key.alias): "Indent it under its lane" for key in Lane.model_fields.values()},

@@ -14,6 +14,8 @@ from pydantic import (
     ValidationInfo,
 )
 
+from laneway.app import DEPENDENCY_NAME
+from laneway_infra.durations import DAY, parse_rate
 from laneway_infra.inputs.values import Several, Text, as_list, as_text, error_without_value, matching
 from laneway_infra.stack.rules import checked_by, rules_of
 
@@ -44,6 +46,12 @@ def _weight(value: float) -> float:
     if not 0.001 <= value <= 1000:
         raise ValueError("is not a usable weight. Give the lane one from 0.001 to 1000, or take it out of serves.")
     return value
+
+
+def _calls_a_second(value: object) -> float:
+    if not 1 / DAY <= (rate := parse_rate(value)) <= 100_000:
+        raise ValueError("is out of range. Keep it between 1/d and 100000/s.")
+    return rate
 
 
 def _secret_reference(value: object, info: ValidationInfo) -> str:
@@ -90,6 +98,11 @@ LaneName = Annotated[
     str,
     matching(LANE_NAME, "cannot be part of a queue's name. Use up to 32 letters, digits, hyphens and underscores."),
 ]
+DependencyName = Annotated[
+    str,
+    matching(DEPENDENCY_NAME, "cannot name a dependency. Use up to 64 letters, digits, dots, hyphens and underscores."),
+]
+CallRate = Annotated[float, PlainValidator(_calls_a_second, json_schema_input_type=str)]
 MessageType = Annotated[str, Field(max_length=256), AfterValidator(_one_type)]
 MessageTypes = Annotated[Several[MessageType], Field(max_length=200), AfterValidator(_unique)]
 Publishers = Annotated[

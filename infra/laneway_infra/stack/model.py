@@ -129,6 +129,15 @@ class Lane(CloudSection):
         return value
 
 
+class Dependency(CloudSection):
+    """A service with a known limit. Handlers name it with `dependency=`."""
+
+    rate: fields.CallRate = Field(description="How many jobs may call it, in the whole fleet, such as 10/s.")
+    lanes: Several[str] = Field(
+        (), max_length=MAX_LANES, description="The lanes that call it, whose groups share the rate. By default, all."
+    )
+
+
 class Network(CloudSection):
     """An existing network. Its subnets need a route to the cloud's APIs."""
 
@@ -180,6 +189,9 @@ class Stack(CloudSection):
     architecture: Annotated[Literal["amd64", "arm64"], AnyCase] = Field("amd64", description="The image's CPU.")
     notify: fields.Recipients = Field((), description="Who is paged for each lane that has no `notify` of its own.")
     lanes: Several[Lane] = Field(min_length=1, max_length=MAX_LANES, description="A list of lanes, most urgent first.")
+    dependencies: dict[fields.DependencyName, Dependency] = Field(
+        {}, max_length=100, description="Known limits of the services that handlers call, as `{crm: {rate: 10/s}}`."
+    )
     operators: fields.Operators = Field((), description="Who may redrive. They can also publish to every lane.")
     protect: bool = Field(True, description="Make Pulumi refuse to delete or replace a queue.")
     environment: fields.Environment = Field({}, description="Environment variables for every worker.")
@@ -245,6 +257,10 @@ class Stack(CloudSection):
 
     def groups_serving(self, lane: str) -> list[str]:
         return [group for group in self.groups if self.lane(lane) in self.served_by(group)]
+
+    def groups_calling(self, dependency: str) -> list[str]:
+        lanes = self.dependencies[dependency].lanes or [lane.name for lane in self.lanes]
+        return [group for group in self.groups if any(lane.name in lanes for lane in self.served_by(group))]
 
     def publishers_with(self, more: Mapping[str, Sequence[T]]) -> dict[str, list[str | T] | None]:
         """Each lane's publishers, with those that a Pulumi program adds. None stands for anyone."""

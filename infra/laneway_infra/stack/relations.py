@@ -52,6 +52,7 @@ def problems_between_keys(settings: Mapping[str, Any], rules: Rules, encrypted: 
     yield from _groups(named, rules)
     yield from _variables(settings, lanes, all_secret="environment" in encrypted)
     yield from _types(lanes)
+    yield from _callers(settings, named)
     yield from _publishers(lanes)
 
 
@@ -125,6 +126,13 @@ def _types(lanes: list[_Outline]) -> Iterator[Problem]:
         for kind in _texts(lane.raw.get("types")):
             if routes.setdefault(kind, lane) is not lane:
                 yield Problem((*lane.at, "types"), f"already goes to {routes[kind].name}. List it on one lane.", kind)
+
+
+def _callers(settings: Mapping[str, Any], lanes: list[_Outline]) -> Iterator[Problem]:
+    names = [lane.name for lane in lanes]
+    for dependency, keys in _map(settings.get("dependencies")).items():
+        for name in sorted(set(_texts(_map(keys).get("lanes"))) - set(names))[:MAX_LANES]:
+            yield Problem(("dependencies", dependency, "lanes"), f"is not a lane. {suggest(name, names)}", name)
 
 
 def _publishers(lanes: list[_Outline]) -> Iterator[Problem]:

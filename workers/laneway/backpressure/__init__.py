@@ -1,4 +1,4 @@
-"""Slowing down when the dependency fails. Each lane of each worker has a controller of its own."""
+"""Slowing down when a dependency fails. A worker has a controller for each dependency on each lane."""
 
 from laneway.backpressure.adaptive import Adaptive
 from laneway.backpressure.aimd import Aimd

@@ -1,125 +1,169 @@
 """The default controller. docs/backpressure.md explains it, and has the figures that any change must keep."""
 
 import math
-from enum import Enum, auto
+from dataclasses import dataclass, field
 
+from laneway.backpressure.baseline import MOST_EXCUSED, Baseline
 from laneway.backpressure.controller import Outcome, Settings
-from laneway.backpressure.cusum import Cusum, Tally
-from laneway.backpressure.paced import Paced
+from laneway.backpressure.cusum import Cusum
+from laneway.backpressure.paced import MIN_RANGE, Paced
 
-MOST_FAIL, MANY_FAIL = 0.8, 0.4  # shares of failures
-SETTLING = 2  # seconds, or job times if longer, for a change of the limit to show in the outcomes
-BLOCK = 300  # outcomes: enough to see failures that are only a little above the set point
-FORGET_EVERY = 1800
-HEADROOM = 0.7  # of the set point: what steering aims at
-TOO_HIGH = 1.6  # of the set point: over a block, steering has failed
-# Small limits move in proportion and large ones by a fixed step, which evens out a group's workers.
-PROPORTIONAL_GAIN, MAX_GAIN, MAX_GAIN_RANGE = 0.3, 0.15, 16  # the second is a share of the range, up to the third
-MEAN_WEIGHT = 0.005  # of each outcome, in the mean limit
-NEAR_FULL_SPEED = 0.85
-NOISE_MARGIN = 1.25
+# When to slow down
+NOISE_ALLOWANCE = 1.5  # times the noise, which is only an estimate
+TOLERANCE = 1.6  # set points on top of that
+FIRST_CUT = 0.7  # of the slots in use
+
+# How to steer. Failures settle at the noise plus a margin.
+GAIN = 0.2  # of the limit, for each failure
+SPARE_FAILURES = 0.06  # a second. As the margin, it is larger for a slow worker, which so evens out with the fast ones
+LEAST_MARGIN, MOST_MARGIN = 0.1, 0.8  # of the set point
+PRECEDENCE = 0.8  # set points of margin for each lane below. Failures that it can bear drive those lanes back
+MOST_PRECEDENCE = 2.4  # with more lanes the steps are smaller, or the first would fail too often
+SLOWNESS_COST = 0.35  # failures that a success counts for, for each unit of slowness, where calls have been timing out
+FREE_SLOWNESS = 0.03  # for the error in the usual job time
+
+# When to stop
+DEEPEST_CUT = 8  # if failures go on at this fraction of the speed, load is not their cause
+POISON_RUN = 5  # second attempts in a row that fail. Under a quota nearly all of them succeed
+QUOTA_LIFTED_AFTER = 60  # seconds with no `Overloaded`
+RETEST_EVERY = 1800  # seconds, by the wall clock, so that a whole group tries full speed at the same moment
+SLOW_START = 1  # seconds, or a job's time if longer, in which the limit doubles
 
 
-class Mode(Enum):
-    FREE = auto()  # full speed
-    STEERING = auto()  # holding failures just under the set point, as under a quota
-    PROBING = auto()  # the dependency is down: hardly any calls, and a quick return when they succeed
+@dataclass(slots=True)
+class _Spell:
+    """One spell of steering."""
+
+    began_at: float
+    floor: float  # of the limit, unless the dependency says that it is overloaded
+    watches_latency: bool
+    overloaded_at: float | None
+    outcomes: int = 0
+    failures: int = 0
+    failed_retries: int = 0  # in a row
+    at_floor: Cusum = field(default_factory=Cusum)
 
 
 class Adaptive(Paced):
+    """It runs free until failures trip it, and then steers the limit to where they just begin."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.mode = Mode.FREE
-        self._noise = 0.0  # the share of jobs that fail however slowly they are run
-        self._noise_period = 0.0
-        self._cusum = Cusum()
-        self._block = Tally()
-        self._cuts = 0  # in a row, none of which helped
-        self._since_first_cut = Tally()
-        self._lowest = self._mean_limit = self.limit  # of this spell of steering
-        self._changed_at = self._success_started_at = -math.inf
+        # With room above the slots, a lucky run does not end a spell.
+        self.full_speed = max(2 * settings.slots, MIN_RANGE)
+        self.limit = self.full_speed
+        self._baseline, self._cusum = Baseline(settings), Cusum()
+        self._spell: _Spell | None = None
+        self._raised_at = -math.inf
+        steps = max(1, settings.lanes_above + settings.lanes_below)
+        self._precedence = settings.lanes_below * min(PRECEDENCE, MOST_PRECEDENCE / steps) * settings.set_point
+        self._in_outage = False
+
+    def permits(self, in_hand: int, now: float) -> int:
+        return 1 - in_hand if self._in_outage else super().permits(in_hand, now)  # the breaker spaces the probes
 
     def record(self, outcome: Outcome) -> None:
         super().record(outcome)
+        if outcome.in_outage or self._in_outage:
+            self._in_outage, self.limit = outcome.in_outage, 1
+            self._run_free(outcome.ended_at)
+            return
+        if outcome.is_repeat:
+            self.skip_next_gap()  # or old poison would use up the permits
+        if not self._spell:
+            self._watch(outcome)
+        elif outcome.started_at >= self._spell.began_at:  # the others say nothing of the new limit
+            self._steer(self._spell, outcome)
+
+    # Running free
+
+    def _run_free(self, now: float) -> None:
+        self._spell, self._cusum, self._raised_at = None, Cusum(), now
+
+    def _watch(self, outcome: Outcome) -> None:
+        if self.is_throttling and not outcome.failed:
+            self.limit *= 2 ** min(1, (outcome.ended_at - self._raised_at) / max(SLOW_START, self.job_time))
+            self._raised_at = outcome.ended_at
+        if _is_retry(outcome):
+            return
+        baseline, cusum = self._baseline, self._cusum
+        tolerated = min(NOISE_ALLOWANCE * baseline.noise + TOLERANCE * self.settings.set_point, MOST_EXCUSED)
+        cusum.add(outcome.failed - tolerated, failed=outcome.failed, slowness=baseline.slowness(outcome))
+        if outcome.overloaded or cusum.has_tripped:
+            self._trip(outcome)
+        elif cusum.debt <= 0:
+            if not self.is_throttling:
+                baseline.learn(cusum)
+            self._cusum = Cusum()
+
+    def _trip(self, outcome: Outcome) -> None:
+        baseline, now = self._baseline, outcome.ended_at
+        # Where most jobs fail at any speed, it trips again on the way back up, and that is no news.
+        if outcome.overloaded or not (self.is_throttling and baseline.excused == MOST_EXCUSED):
+            baseline.excuse(0)
+        timed_out = not outcome.overloaded and baseline.slowness(outcome) > 0
+        in_use = self.starts_a_second * (baseline.job_time if timed_out else self.job_time)  # by Little's law
+        self.limit = FIRST_CUT * min(self.slots_allowed, in_use)
+        self._spell = _Spell(now, self.limit / DEEPEST_CUT, timed_out, now if outcome.overloaded else None)
+
+    # Steering
+
+    def _steer(self, spell: _Spell, outcome: Outcome) -> None:
         now = outcome.ended_at
-        # By the wall clock, so that a whole group tests its dependency again at the same moment.
-        if now // FORGET_EVERY != self._noise_period:
-            self._noise_period, self._noise = now // FORGET_EVERY, 0
-        if self._counts(outcome):
-            if self.mode is Mode.STEERING:
-                self._steer(outcome.failed)
-            elif self.mode is Mode.PROBING:
-                self._probe(outcome.failed, now)
-            self._watch(outcome, now)
+        if outcome.overloaded:
+            spell.overloaded_at = now
+        if spell.overloaded_at is None:
+            self._steer_or_excuse(spell, outcome)
+        elif not outcome.is_repeat:
+            self.limit *= 1 - GAIN * self._excess(spell, outcome)
+        if not self.is_throttling or self._is_time_to_retest(spell, now):
+            self._run_free(now)
 
-    def _counts(self, outcome: Outcome) -> bool:
-        """Retries would count a poison message many times over, so they count only when nothing else can."""
-        if not outcome.failed:
-            self._success_started_at = max(self._success_started_at, outcome.started_at)
-            return outcome.attempt == 1 or self.mode is Mode.PROBING
-        if outcome.attempt == 1 or outcome.overloaded or outcome.first_received_at > self._success_started_at:
-            return True
-        self.skip_next_gap()  # or old poison would use up the probes
-        return False
-
-    def _steer(self, failed: bool) -> None:
-        gain = min(PROPORTIONAL_GAIN * self.limit, MAX_GAIN * min(self.full_speed, MAX_GAIN_RANGE))
-        target = self._noise + HEADROOM * self.settings.set_point
-        error = target - (1 if failed else 0)
-        self.limit = max(self._lowest, self.limit + gain * error)
-        self._mean_limit += MEAN_WEIGHT * (self.limit - self._mean_limit)
-        if not self.is_throttling and self._mean_limit >= NEAR_FULL_SPEED * self.full_speed:  # not just a lucky run
-            self._set_free()
-
-    def _probe(self, failed: bool, now: float) -> None:
-        if failed:
-            self.limit = self.slots_allowed / (4 if self.slots_allowed <= 1 else 1.5)
+    def _steer_or_excuse(self, spell: _Spell, outcome: Outcome) -> None:
+        """A plain exception does not say whether load caused it. Failures that turn out not to are excused."""
+        if _is_retry(outcome):
+            if outcome.attempt == 2:
+                spell.failed_retries = spell.failed_retries + 1 if outcome.failed else 0
+            if spell.failed_retries >= POISON_RUN and spell.failures:
+                self._excuse(spell.failures / spell.outcomes, outcome.ended_at)
             return
-        self.limit *= 2 ** min(1, (now - self._changed_at) / max(SETTLING, self.job_time))
-        self._changed_at = now
-        if not self.is_throttling:
-            self._set_free()
-
-    def _watch(self, outcome: Outcome, now: float) -> None:
-        self._block.add(outcome)
-        self._since_first_cut.add(outcome)
-        if self._cusum.trips(outcome, self._noise + 2 * self.settings.set_point):
-            share = self._cusum.tally.share
-            settled = now - self._changed_at >= SETTLING * max(1, self.job_time)
-            if self.mode is not Mode.STEERING or share > MANY_FAIL or settled:
-                self._cut(share, now)
-        elif self._block.outcomes >= BLOCK:
-            excess = self._block.share - self._noise
-            if self.mode is Mode.STEERING and excess >= TOO_HIGH * self.settings.set_point:
-                self._cut(0, now)
-            elif excess < self.settings.set_point:  # only this shows that the cuts have helped
-                self._cuts = 0
-            self._block = Tally()
-
-    def _cut(self, share: float, now: float) -> None:
-        overloaded = self._cusum.tally.mostly_overloads
-        self._cusum.reset()
-        self._block, self._changed_at = Tally(), now
-        if self.mode is Mode.FREE:
-            self.limit = self.slots_in_use  # cutting slots that are idle anyway would change nothing
-        slow_already = self.slots_allowed <= 1 or self.mode is Mode.PROBING
-        if share > (MANY_FAIL if slow_already and not overloaded else MOST_FAIL):
-            self.mode = Mode.PROBING
-            self.limit /= 2
+        spell.outcomes += 1
+        spell.failures += outcome.failed
+        excess, at_floor = self._excess(spell, outcome), spell.at_floor
+        if at_floor.debt <= 0 and (self.limit > spell.floor or excess <= 0):
+            self.limit = max(spell.floor, self.limit * (1 - GAIN * excess))
             return
-        if self.mode is not Mode.STEERING or share > MANY_FAIL or self._since_first_cut.mostly_overloads:
-            self._cuts = 0
-        self._cuts += 1
-        if self._cuts == 1:
-            self._since_first_cut = Tally()
-        if self._cuts < 3:
-            self._lowest = min(self.limit, self._lowest if self.mode is Mode.STEERING else math.inf) / 2
-            self.mode, self._mean_limit = Mode.STEERING, self.limit
-        else:
-            # Half the speed and then a quarter made no difference, so load is not the cause.
-            self._noise = min(MANY_FAIL, NOISE_MARGIN * self._since_first_cut.share)
-            self._set_free()
+        at_floor.add(excess, failed=outcome.failed)
+        if at_floor.debt <= 0:
+            spell.at_floor = Cusum()
+        elif at_floor.has_tripped and spell.watches_latency:  # jobs have become longer for another reason
+            spell.watches_latency, spell.at_floor = False, Cusum()
+        elif at_floor.has_tripped:
+            self._excuse(at_floor.failures / at_floor.outcomes, outcome.ended_at)
 
-    def _set_free(self) -> None:
-        self.mode, self.limit = Mode.FREE, self.full_speed
-        self._cusum.reset()
+    def _excess(self, spell: _Spell, outcome: Outcome) -> float:
+        """What the outcome counts for, in failures, less the share that steering aims at."""
+        set_point = self.settings.set_point
+        margin = SPARE_FAILURES * self.job_time / self.limit
+        margin = min(max(margin, LEAST_MARGIN * set_point), MOST_MARGIN * set_point)
+        aim = self._baseline.noise + margin + self._precedence
+        if outcome.failed:
+            return 1 - aim
+        if spell.watches_latency:
+            return SLOWNESS_COST * (self._baseline.slowness(outcome) - FREE_SLOWNESS) - aim
+        return -aim
+
+    def _excuse(self, share: float, now: float) -> None:
+        self._baseline.excuse(share)
+        self._run_free(now)
+
+    def _is_time_to_retest(self, spell: _Spell, now: float) -> bool:
+        """Steering is slow to see that trouble is over, and blind to noise that has risen meanwhile."""
+        if spell.overloaded_at is not None:
+            return now - spell.overloaded_at > QUOTA_LIFTED_AFTER
+        return not spell.watches_latency and now // RETEST_EVERY != spell.began_at // RETEST_EVERY
+
+
+def _is_retry(outcome: Outcome) -> bool:
+    """Retries would count a poison message many times over. They count only when nothing else succeeds."""
+    return outcome.is_repeat or (outcome.attempt > 1 and not outcome.failed)

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
 
-IDLE_AFTER = 120
-
 
 @dataclass(frozen=True)
 class Settings:
@@ -14,18 +12,21 @@ class Settings:
     job_time: float  # as the stack file declares it
     set_point: float = 0.05  # the share of jobs that may fail without any slowing down
     random: Random = field(default_factory=Random)
+    lanes_above: int = 0  # in the whole stack, whichever workers serve them
+    lanes_below: int = 0
 
 
 @dataclass(slots=True)
 class Outcome:
-    """How a job ended. Rejected messages say nothing about the dependency, so controllers never hear of them."""
+    """How a job ended. Rejected and deferred messages say nothing about the dependency, so they make none."""
 
     failed: bool
     started_at: float
     ended_at: float
     overloaded: bool = False
     attempt: int = 1
-    first_received_at: float = 0  # by any worker
+    is_repeat: bool = False  # it has failed before, and others have succeeded since. So the fault may be its own
+    in_outage: bool = False  # the worker takes the dependency to be down, and only probes it
 
 
 class Controller(ABC):
@@ -39,7 +40,7 @@ class Controller(ABC):
 
     @abstractmethod
     def permits(self, in_hand: int, now: float) -> int:
-        """How many more messages may be received now, on top of those running or about to."""
+        """How many more jobs may start now, on top of those that are running."""
 
     @abstractmethod
     def record(self, outcome: Outcome) -> None:
@@ -51,16 +52,10 @@ class Controller(ABC):
         return 0
 
     def received(self, count: int, now: float) -> None:  # noqa: B027
-        """A poll brought messages. Only controllers that pace them need to know."""
+        """So many permits have been used. Only controllers that pace need to know."""
 
 
 ControllerFactory = Callable[[Settings], Controller]
-
-
-def reported_backoff(controller: Controller, running: int, last_job_at: float, now: float) -> float:
-    """What scaling is told. An empty lane never learns that its dependency is back, and must not hold its group."""
-    idle = not running and now - max(last_job_at, controller.resumes_at) > IDLE_AFTER
-    return 0 if idle else controller.backoff
 
 
 class Greedy(Controller):

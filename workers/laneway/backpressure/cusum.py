@@ -2,47 +2,26 @@
 
 from dataclasses import dataclass
 
-from laneway.backpressure.controller import Outcome
-
-DEBT_LIMIT = 6
+DEBT_LIMIT = 6  # failures: at 2% noise, luck alone does not run this far ahead of a tolerated 11%
 
 
 @dataclass(slots=True)
-class Tally:
+class Cusum:
+    """A cumulative sum of failures beyond a tolerated share, with the outcomes since it was last zero."""
+
+    debt: float = 0
     outcomes: int = 0
     failures: int = 0
-    overloads: int = 0
+    slowness: float = 0  # of the successes, added up
 
-    def add(self, outcome: Outcome) -> None:
+    @property
+    def has_tripped(self) -> bool:
+        return self.debt > DEBT_LIMIT
+
+    def add(self, excess: float, *, failed: bool, slowness: float = 0) -> None:
+        self.debt += excess
         self.outcomes += 1
-        self.failures += outcome.failed
-        self.overloads += outcome.overloaded
-
-    @property
-    def share(self) -> float:
-        return self.failures / max(1, self.outcomes)
-
-    @property
-    def mostly_overloads(self) -> bool:
-        return 2 * self.overloads > self.failures
-
-
-class Cusum:
-    """A cumulative sum: it trips when six more jobs have failed than the tolerated share allows."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self.tally = Tally()  # since the debt was last zero
-        self._debt = 0.0
-
-    def trips(self, outcome: Outcome, tolerated: float) -> bool:
-        self._debt += outcome.failed - tolerated
-        if self._debt > 0:
-            self.tally.add(outcome)
-        elif self.tally.outcomes:
-            self.reset()
+        if failed:
+            self.failures += 1
         else:
-            self._debt = 0
-        return self._debt > DEBT_LIMIT
+            self.slowness += slowness

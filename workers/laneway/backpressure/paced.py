@@ -3,12 +3,14 @@
 import math
 
 from laneway.backpressure.controller import Controller, Outcome, Settings
+from laneway.backpressure.token_bucket import TokenBucket
 
-PROBE_INTERVAL = 10  # however bad things are, a worker tries one job this often
+LONGEST_PAUSE = 10  # seconds between starts at the lowest limit, and after a failure however long jobs take
 MIN_RANGE = 8  # with fewer slots the limit still has to climb this far, or one success would end a backoff
 MIN_BACKOFF = 0.001  # while starts are still spaced, though every slot may be used
-RATE_MEMORY = 10
-BATCHING = 0.05  # starts that fall due within this time may share a poll
+RATE_MEMORY = 10  # seconds over which the rate of starts is measured
+JOB_TIME_MEMORY = 20  # successes
+ROUND_TRIP = 0.25  # a permit's message has yet to be fetched. Up to this long, that does not delay the next permit
 
 
 class Paced(Controller):
@@ -23,9 +25,10 @@ class Paced(Controller):
         self.job_time = settings.job_time  # a moving average of the jobs that succeed
         self.full_speed = max(settings.slots, MIN_RANGE)
         self._limit = float(self.full_speed)
+        self._bucket = TokenBucket(self._limit / self.job_time, slack=ROUND_TRIP)
         self._successes = 0
         self._starts = 0.0  # a count that fades over RATE_MEMORY
-        self._received_at = self._gap_from = -math.inf
+        self._started_at, self._retry_at = -math.inf, math.inf
 
     @property
     def limit(self) -> float:
@@ -33,16 +36,16 @@ class Paced(Controller):
 
     @limit.setter
     def limit(self, wanted: float) -> None:
-        self._limit = min(max(wanted, min(0.5, self.job_time / PROBE_INTERVAL)), self.full_speed)
+        self._limit = min(max(wanted, min(0.5, self.job_time / LONGEST_PAUSE)), self.full_speed)
+        self._bucket.rate = self._limit / self.job_time
 
     @property
     def slots_allowed(self) -> float:
         return min(self._limit, self.settings.slots)
 
     @property
-    def slots_in_use(self) -> float:
-        """By Little's law."""
-        return min(self._starts / max(RATE_MEMORY, self.job_time) * self.job_time, self.settings.slots)
+    def starts_a_second(self) -> float:
+        return self._starts / max(RATE_MEMORY, self.job_time)
 
     @property
     def is_throttling(self) -> bool:
@@ -54,28 +57,29 @@ class Paced(Controller):
 
     @property
     def resumes_at(self) -> float:
-        return self._gap_from + self.job_time / self._limit
+        return min(self._bucket.next_token_at, self._retry_at)
 
     def permits(self, in_hand: int, now: float) -> int:
         room = math.ceil(self.slots_allowed) - in_hand
         if not self.is_throttling:
             return room
-        if now < self.resumes_at:
-            return 0
-        return min(room, max(1, int(min(now - self._gap_from, BATCHING) * self._limit / self.job_time)))
+        return min(room, max(self._bucket.tokens(now), 1 if now >= self._retry_at else 0))
 
     def received(self, count: int, now: float) -> None:
-        self._starts = self._starts * math.exp((self._received_at - now) / max(RATE_MEMORY, self.job_time)) + count
-        self._received_at = self._gap_from = now
+        self._starts = self._starts * math.exp((self._started_at - now) / max(RATE_MEMORY, self.job_time)) + count
+        self._started_at, self._retry_at = now, math.inf
+        self._bucket.take(count, now)
 
     def record(self, outcome: Outcome) -> None:
-        if outcome.failed and self._limit < 1:
-            # A call that hung until it timed out has used more than its share. The rest comes after it.
-            self._gap_from = max(self._gap_from, outcome.ended_at - self.job_time)
-        elif not outcome.failed:
+        if outcome.failed:
+            self._retry_at = outcome.ended_at + LONGEST_PAUSE
+            if self._limit < 1:  # a call that hung until it timed out has used more than its share
+                self._bucket.empty(as_of=outcome.ended_at - self.job_time)
+        else:
             self._successes += 1
             seconds = max(outcome.ended_at - outcome.started_at, 1e-4)
-            self.job_time += max(0.05, 1 / self._successes) * (seconds - self.job_time)
+            self.job_time += (seconds - self.job_time) / min(self._successes, JOB_TIME_MEMORY)
+            self._bucket.rate = self._limit / self.job_time
 
     def skip_next_gap(self) -> None:
-        self._gap_from = -math.inf
+        self._bucket.give_back()

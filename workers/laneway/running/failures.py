@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Iterator
 from itertools import islice
 
-from laneway.errors import Overloaded, Reject, UnknownType
+from laneway.errors import Defer, Overloaded, Reject, UnknownType
 from laneway.running.redaction import Redactor
 from laneway.running.result import Ending, Result
 
@@ -16,12 +16,15 @@ MAX_FRAMES = 30  # the innermost
 def result_of(error: BaseException, redact: Redactor) -> Result:
     leaves = list(_leaves(error))
     if overloads := [leaf for leaf in leaves if isinstance(leaf, Overloaded)]:
-        return _declared(Ending.OVERLOADED, overloads[0], redact, max(map(_retry_after, overloads)))
+        retry_after = max(_seconds(overload, "retry_after") for overload in overloads)
+        return _declared(Ending.OVERLOADED, overloads[0], redact, retry_after)
     if isinstance(error, UnknownType):
         return _declared(Ending.UNKNOWN_TYPE, error, redact)
-    # Beside an unexpected failure, a rejection may only be its consequence.
-    if not (unexpected := [leaf for leaf in leaves if not isinstance(leaf, Reject)]):
-        return _declared(Ending.REJECTED, leaves[0], redact)
+    # Beside an unexpected failure, a rejection or a deferral may only be its consequence.
+    if not (unexpected := [leaf for leaf in leaves if not isinstance(leaf, Reject | Defer)]):
+        if rejections := [leaf for leaf in leaves if isinstance(leaf, Reject)]:
+            return _declared(Ending.REJECTED, rejections[0], redact)
+        return Result(Ending.DEFERRED, retry_after=max(_seconds(leaf, "seconds") for leaf in leaves))
     chain = [unexpected[0], *causes_of(unexpected[0])]
     summaries = [f"{type(link).__name__}: {redact(_text(link))}".removesuffix(": ") for link in chain]
     # Each gets a share, or a long text would crowd out its cause.
@@ -81,10 +84,10 @@ def _text(error: BaseException) -> str:
         return f"(the text of this {type(error).__name__} cannot be read)"
 
 
-def _retry_after(error: Overloaded) -> float:
+def _seconds(error: BaseException, attribute: str) -> float:
     """It usually comes straight from a Retry-After header. If that holds a date, the lane's own delay will do."""
     try:
-        return max(0, float(error.retry_after or 0))
+        return max(0, float(getattr(error, attribute) or 0))
     except BaseException:
         return 0
 

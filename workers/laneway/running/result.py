@@ -8,10 +8,16 @@ from enum import StrEnum
 class Ending(StrEnum):
     SUCCEEDED = "succeeded"
     REJECTED = "rejected"
+    DEFERRED = "deferred"
     OVERLOADED = "overloaded"
     UNKNOWN_TYPE = "unknown type"
     FAILED = "failed"
     TIMED_OUT = "timed out"
+
+    @property
+    def is_failure(self) -> bool:
+        """Of the dependency, as far as anyone can tell."""
+        return self in (Ending.OVERLOADED, Ending.FAILED, Ending.TIMED_OUT)
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,66 +5,61 @@ If nothing happens, it calls `step` again at `wake_at`.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
 from laneway.app import App
 from laneway.attempts import ACKNOWLEDGE, Action, Settlement, decide
-from laneway.backpressure import Greedy, Outcome, Settings
 from laneway.brokers.base import BrokerError, Delivery, Failures, Fault
 from laneway.brokers.traits import Traits
-from laneway.manifest import GroupManifest, LaneManifest
+from laneway.manifest import GroupManifest, Manifest
 from laneway.running.result import TIMED_OUT, Ending, Result
 from laneway.scheduling import Scheduler
+from laneway.worker import handing_back
 from laneway.worker.broker_backoff import BrokerBackoff
-from laneway.worker.buffer import QUICK_JOB, LaneBuffer
+from laneway.worker.buffer import LaneBuffer, buffers_for
+from laneway.worker.drain import Drain
 from laneway.worker.job import Job, Key, State
-from laneway.worker.leases import Call, Leases
+from laneway.worker.leases import RENEWALS, Call, Leases
+from laneway.worker.load import Load
 from laneway.worker.observer import Observer
-from laneway.worker.polling import LONG_POLL, Poll, Poller
+from laneway.worker.picking import Picker
+from laneway.worker.polling import Poll, Poller
 from laneway.worker.suspects import Turns
 
-MAX_HOLD = 2.0  # a new message that has found no slot by then is handed back
 MAX_GRACE = 60  # after its timeout, for a handler to return before it counts as stuck
 CANCELLING = 0.25  # after its timeout, for an async handler to end
-REVIEW_EVERY = 0.5  # while any message waits
-
-
-def stop_margin(group: GroupManifest) -> float:
-    """The end of the stop timeout, which is kept for the last calls and the hooks."""
-    return min(10, group.stop_timeout / 4)
+REVIEW_EVERY = 0.5  # while any message waits for a slot
+SWEEP_EVERY = 60  # the parked ones, of which there may be thousands
 
 
 class Core:
     def __init__(
         self,
         app: App,
+        manifest: Manifest,
         group: GroupManifest,
-        lanes: Sequence[LaneManifest],
         broker: Traits,
         observer: Observer,
         random: Random,
         now: float,
     ) -> None:
-        controller = app.controller if group.backpressure else Greedy
-        self.buffers = {
-            lane.name: LaneBuffer(lane, controller(Settings(group.slots, lane.job_time, group.set_point, random)))
-            for lane in lanes
-        }
+        lanes = [manifest.lane(name) for name in group.serves]
+        self.buffers = buffers_for(app, manifest, group, broker, random)
+        self.load = Load(manifest, group.name, self.buffers, now)
         self._app, self._group, self._observer, self._random = app, group, observer, random
         self._scheduler = Scheduler(group, lanes, now)
         # Closing a connection does not end a long poll, so a drain has to have time to wait for it.
         self._poller = Poller(self.buffers, self._scheduler, broker, max_wait=group.stop_timeout // 3)
-        self._leases = Leases(lanes, broker.batch_size)
-        self._backoff = BrokerBackoff(random)
+        self._leases, self._drain = Leases(lanes, broker), Drain(group)
+        self._picker = Picker(self.buffers, self._scheduler, self._poller, self._leases, self._drain)
+        self._backoff, self._turns = BrokerBackoff(random), Turns(group.serves)
         self._jobs: dict[Key, Job] = {}  # all that have yet to end
-        self._turns = Turns(group.serves)
+        self._undecided: dict[Job, tuple[Result, float]] = {}  # how and when each failed
         self._has_reached: dict[str, bool] = {}  # False for a lane that has only ever refused this worker
         self._free_slots = group.slots
         self._may_receive = True
-        self._deadline = math.inf  # of the drain
-        self._plan_at, self._review_at = now, math.inf
+        self._plan_at, self._review_at, self._sweep_at = now, math.inf, now
 
     # What has happened
 
@@ -82,25 +77,23 @@ class Core:
         self._poller.answered(poll, answer, now)
         for delivery in answer:
             self._admit(poll, delivery, now)
-        if answer:  # dated from the poll, or each paced start would come a round trip late
-            self.buffers[lane].controller.received(len(answer), max(poll.started_at, now - self._poller.latency))
         if self.is_draining:
             self._review_at = now
 
     def ended(self, job: Job, result: Result, now: float) -> None:
         buffer, self._plan_at = self.buffers[job.lane.name], now
-        del buffer.running[job]
+        buffer.end(job, result.ending, now)
         self._free_slots += 1
-        buffer.last_job_at = now
-        # Failures are often instant, and must not pass for jobs quick enough to receive in batches.
-        if result.ending is Ending.SUCCEEDED or result.ending is Ending.TIMED_OUT:
-            buffer.observe_job(now - job.started_at)
         if job.state is State.RUNNING:
-            self._tell_controller(job, result.ending, now)
-        if job.state is not State.CUT_SHORT:
-            settlement = decide(job.lane, job.attempt, result, self._random)
+            self._tell_gate(job, result.ending, now)
+        if job.state is State.CUT_SHORT:
+            return
+        settlement = self._decide(job, result)
+        if settlement.action is Action.DEAD_LETTER and buffer.gates.of(job).may_be_going_down(job, result.ending):
+            job.state, self._undecided[job] = State.UNDECIDED, (result, now)
+        else:
             self._observer.ended(job, result, settlement, now)
-            self._settle(job, settlement, now)
+            self._conclude(job, result, settlement, now)
 
     def answered(self, call: Call, failures: Failures, now: float) -> None:
         lane, pause = call.lane.name, 0.0
@@ -112,17 +105,16 @@ class Core:
             self._backoff.succeeded((lane, call.action))
         for job, delivery in self._leases.answered(call, failures, now, pause):
             self._observer.lease_lost(job, failures[delivery])
-            if job.state in (State.WAITING, State.SUSPECT):  # it may be running elsewhere
-                self._withdraw(job)
+            if job.state in (State.WAITING, State.SUSPECT, State.PARKED):  # it may be running elsewhere
+                self.buffers[lane].withdraw(job)
                 self._forget(job)
-        if call.action is Action.RENEW or self.buffers[lane].is_congested or self._turns.active:
+        if call.action in RENEWALS or self.buffers[lane].is_congested or self._turns.active:
             self._plan_at = now
         self.buffers[lane].is_congested = self._leases.is_congested(lane)
 
     def stop(self, now: float) -> None:
         """Begin the drain, or cut short one that has begun."""
-        drain = 0 if self.is_draining else self._group.stop_timeout - stop_margin(self._group)
-        self._deadline = min(self._deadline, now + drain)
+        self._drain.begin(now)
         self._review_at, self._leases.hurry = now, True
 
     def allow_receiving(self, allowed: bool, now: float) -> None:
@@ -136,17 +128,7 @@ class Core:
         if now >= self._review_at:
             effects += self._review(now)
         if now >= self._plan_at:
-            for buffer in self.buffers.values():
-                buffer.ask_controller(now)
-            self._poller.give_up_on_late_polls(now)
-            self._let_a_suspect_run(now)
-            while self._free_slots > 0 and (job := self._next_job(now)):
-                effects.append(self._start(job, now))
-            if self._is_receiving:
-                effects += self._poller.open(max(0, self._free_slots), now)
-            self._plan_at = self._poller.wake_at(now)
-            if len(self._jobs) > self._group.slots - self._free_slots:  # some have not started
-                self._review_at = min(self._review_at, now + REVIEW_EVERY)
+            effects += self._plan(now)
         if now >= self._leases.wake_at:
             effects += self._leases.calls(now)
         return effects
@@ -155,15 +137,37 @@ class Core:
     def wake_at(self) -> float:
         return min(self._plan_at, self._review_at, self._leases.wake_at)
 
+    def _plan(self, now: float) -> list[Job | Poll]:
+        effects: list[Job | Poll] = []
+        is_receiving = self._may_receive and not self._drain.has_begun
+        for buffer in self.buffers.values():
+            buffer.refresh(now)
+        self._poller.give_up_on_late_polls(now)
+        self._let_a_suspect_run(now)
+        while self._free_slots > 0 and (job := self._picker.next_job(self._free_slots, now, is_receiving=is_receiving)):
+            effects.append(self._start(job, now))
+            for buffer in self.buffers.values():  # it may have taken another job's permit
+                buffer.refresh(now)
+        if is_receiving:
+            effects += self._poller.open(max(0, self._free_slots), now)
+        self._plan_at, parked = self._poller.wake_at(now), 0
+        for buffer in self.buffers.values():
+            if buffer.parked or buffer.gates.watched:
+                self._plan_at, parked = min(self._plan_at, buffer.wake_at(now)), parked + len(buffer.parked)
+        if (not_running := len(self._jobs) - (self._group.slots - self._free_slots)) > 0:
+            can_wait = not_running == parked and self._free_slots > 0 and not self._drain.has_begun
+            self._review_at = min(self._review_at, now + (SWEEP_EVERY if can_wait else REVIEW_EVERY))
+        return effects
+
     # How it stands
 
     @property
     def is_draining(self) -> bool:
-        return self._deadline < math.inf
+        return self._drain.has_begun
 
     def has_stopped(self, now: float) -> bool:
-        if now >= self._deadline:
-            return not self._leases or now >= self._deadline + stop_margin(self._group) / 2
+        if now >= self._drain.deadline:
+            return not self._leases or now >= self._drain.deadline + self._drain.margin / 2
         return self.is_draining and not (self._jobs or self._leases or any(map(self._poller.is_polling, self.buffers)))
 
     def is_healthy(self, now: float) -> bool:
@@ -181,99 +185,66 @@ class Core:
             if job.state is State.RUNNING
         )
 
-    @property
-    def _is_receiving(self) -> bool:
-        return self._may_receive and self._deadline == math.inf
-
     def _running(self) -> list[Job]:
         return [job for buffer in self.buffers.values() for job in buffer.running]
 
     # A job's life
 
     def _admit(self, poll: Poll, delivery: Delivery, now: float) -> None:
-        lane, message = poll.lane, delivery.message
-        key = lane.name, message.id, delivery.serial
+        message, buffer = delivery.message, self.buffers[poll.lane.name]
+        key = poll.lane.name, message.id, delivery.serial
         if job := self._jobs.get(key):  # its lease ran out, and it has come back to the same worker
             if message.attempt >= job.attempt:
                 self._leases.forget(job)
                 job.delivery = delivery
                 self._leases.open(job, poll.started_at, now)
             return
-        job = self._jobs[key] = Job(lane, delivery, key, now)
+        job = self._jobs[key] = Job(poll.lane, delivery, key, self._app.dependency_of(message.type), now)
         self._leases.open(job, poll.started_at, now)
+        job.is_suspect = message.attempt > job.lane.max_attempts and job.dependency is not None
         if self._leases.has_succeeded(key):
             self._settle(job, ACKNOWLEDGE, now)
-        elif message.attempt > lane.max_attempts and self._app.handles(message.type):
-            job.state, job.is_suspect = State.SUSPECT, True
-            self.buffers[lane.name].suspects.append(job)
+        elif job.is_suspect:
+            buffer.set_aside(job)
         else:
-            self.buffers[lane.name].waiting.append(job)
+            buffer.admit(job, now)
 
     def _let_a_suspect_run(self, now: float) -> None:
-        # Until the broker has heard, a crash would still cost it a receive.
-        for settled in [job for job in self._turns.active if job.state is State.DONE and job not in self._leases]:
-            self._turns.survived(settled)
-        if job := self._turns.take([job for buffer in self.buffers.values() for job in buffer.suspects], now):
-            self._withdraw(job)
-            job.state = State.WAITING
-            self.buffers[job.lane.name].waiting.appendleft(job)
-
-    def _next_job(self, now: float) -> Job | None:
-        for name in self._scheduler.order(now):
-            for job in self.buffers[name].waiting:
-                if self._leases.is_live(job, now) and not self._would_be_cut_short(job, now):
-                    return None if self._must_leave_the_slot(job, now) else job
-            if len(self.buffers) > 1 and self._is_receiving and self._poller.expects_messages(name, now):
-                return None
-        return None
-
-    def _must_leave_the_slot(self, job: Job, now: float) -> bool:
-        """A poll cannot be called off. With every slot on a slow job, what it brought a higher lane would be stuck."""
-        buffer = self.buffers[job.lane.name]
-        # The declared job time may be wrong, so it counts only when no running job is about to show the real one.
-        is_quick = buffer.is_quick or (not buffer.running and buffer.expected_job_time <= QUICK_JOB)
-        if self._free_slots != 1 or is_quick or self.is_draining:
-            return False
-        higher = self._group.serves[: self._group.serves.index(job.lane.name)]
-        return now - job.received_at < min(LONG_POLL, job.lane.target_wait / 2) and any(
-            map(self._poller.has_idle_poll, higher)
-        )
-
-    def _would_be_cut_short(self, job: Job, now: float) -> bool:
-        """By the drain. On its last receive it has nothing to lose by trying."""
-        if self._deadline == math.inf:
-            return False
-        needed = 2 * self.buffers[job.lane.name].expected_job_time if job.spare_receives > 0 else 0
-        return now + needed >= self._deadline
+        self._turns.update(self._leases)
+        ready = [job for buffer in self.buffers.values() for job in buffer.suspects if buffer.has_permit(job, now)]
+        if job := self._turns.take(ready, now):
+            self.buffers[job.lane.name].put_first(job)
 
     def _start(self, job: Job, now: float) -> Job:
-        self._withdraw(job)
-        job.state, job.started_at = State.RUNNING, now
-        self.buffers[job.lane.name].running[job] = None
+        self.buffers[job.lane.name].start(job, now)
         self._free_slots -= 1
         self._scheduler.served(job.lane.name, now - job.delivery.sent_at, now)
         self._review_at = min(self._review_at, now + job.lane.timeout + CANCELLING)
         self._observer.started(job, now)
         return job
 
-    def _tell_controller(self, job: Job, ending: Ending, now: float) -> None:
-        if ending is Ending.REJECTED or ending is Ending.UNKNOWN_TYPE:
-            return  # these say nothing about the dependency
-        controller = self.buffers[job.lane.name].controller
-        was_backing_off = controller.backoff > 0
-        failed, overloaded = ending is not Ending.SUCCEEDED, ending is Ending.OVERLOADED
-        controller.record(Outcome(failed, job.started_at, now, overloaded, job.attempt, job.delivery.first_received_at))
-        if was_backing_off != (controller.backoff > 0):
-            self._observer.backoff_changed(job.lane.name, is_backing_off=not was_backing_off)
+    def _tell_gate(self, job: Job, ending: Ending, now: float) -> None:
+        if condition := self.buffers[job.lane.name].gates.record(job, ending, now):
+            self._observer.condition_changed(job, condition)
+
+    def _decide(self, job: Job, result: Result) -> Settlement:
+        is_down = self.buffers[job.lane.name].gates.of(job).is_down
+        return decide(
+            job.lane, job.attempt, result, self._random, dependency_is_down=is_down, was_held_up=job.was_held_up
+        )
+
+    def _conclude(self, job: Job, result: Result, settlement: Settlement, now: float) -> None:
+        if settlement.action is not Action.PARK:
+            self._settle(job, settlement, now)
+        elif job in self._leases:
+            self.buffers[job.lane.name].park_after(job, result.ending, settlement.delay, now)
+        else:  # its lease was lost while it ran, so it is back in the queue already
+            self._forget(job)
 
     def _settle(self, job: Job, settlement: Settlement, now: float) -> None:
         self._forget(job)
         self._leases.settle(job, settlement, now)
         self.buffers[job.lane.name].is_congested = self._leases.is_congested(job.lane.name)
-
-    def _withdraw(self, job: Job) -> None:
-        buffer = self.buffers[job.lane.name]
-        (buffer.suspects if job.state is State.SUSPECT else buffer.waiting).remove(job)
 
     def _forget(self, job: Job) -> None:
         del self._jobs[job.key]
@@ -283,17 +254,26 @@ class Core:
 
     def _review(self, now: float) -> list[Job]:
         """Returns the jobs that have to start, slot or no slot."""
-        self._plan_at, self._review_at = now, self._deadline if now < self._deadline else math.inf
+        deadline, last_chances = self._drain.deadline, []
+        self._plan_at, self._review_at = now, deadline if now < deadline else math.inf
         for job in self._running():
             self._review_running(job, now)
-        last_chances = []
-        for job in [job for buffer in self.buffers.values() for job in (*buffer.waiting, *buffer.suspects)]:
-            if self._should_hand_back(job, now):
-                self._withdraw(job)
-                self._observer.handed_back(job, now)
-                self._settle(job, Settlement(Action.RETRY), now)
-            elif self._is_last_chance(job, now):
-                last_chances.append(self._start(job, now))
+        for job in list(self._undecided):
+            self._review_undecided(job, now)
+        sweeps = now >= self._sweep_at or self.is_draining
+        if sweeps:
+            self._sweep_at = now + SWEEP_EVERY
+        for buffer in self.buffers.values():
+            for job in [*buffer.waiting, *buffer.suspects, *(buffer.parked if sweeps else buffer.next_in_line())]:
+                if self._should_hand_back(job, buffer, now):
+                    delay = handing_back.delay_for(job, buffer.gates.of(job), now)
+                    buffer.withdraw(job)
+                    self._observer.handed_back(job, now)
+                    self._settle(job, Settlement(Action.RETRY, delay), now)
+                elif self._drain.is_last_chance(job, buffer.expected_job_time, now) and self._leases.is_live(job, now):
+                    last_chances.append(self._start(job, now))
+            if buffer.parked.fullness_has_changed():
+                self._observer.parking_changed(buffer.lane.name, is_full=buffer.parked.is_crowded)
         return last_chances
 
     def _review_running(self, job: Job, now: float) -> None:
@@ -301,35 +281,41 @@ class Core:
         if job.state is State.RUNNING and now >= overdue_at:
             job.state = State.OVERDUE
             self._observer.overdue(job)
-            self._tell_controller(job, Ending.TIMED_OUT, now)
+            self._tell_gate(job, Ending.TIMED_OUT, now)
         elif job.state is State.RUNNING:
             self._review_at = min(self._review_at, overdue_at)
-        if now >= self._deadline and job.state is not State.CUT_SHORT:
-            if job.state is State.OVERDUE:
-                settlement = decide(job.lane, job.attempt, TIMED_OUT, self._random)
+        if now >= self._drain.deadline and job.state is not State.CUT_SHORT:
+            if job.state is State.OVERDUE and not self.buffers[job.lane.name].gates.of(job).is_down:
+                settlement = self._decide(job, TIMED_OUT)
                 self._observer.ended(job, TIMED_OUT, settlement, now)
             else:
                 settlement = Settlement(Action.RETRY)
                 self._observer.cut_short(job)
             # It stays hidden until this process is sure to be gone, so that it never runs twice at once.
-            self._settle(job, replace(settlement, delay=max(settlement.delay, stop_margin(self._group))), now)
+            self._settle(job, replace(settlement, delay=max(settlement.delay, self._drain.margin)), now)
             job.state = State.CUT_SHORT
 
-    def _should_hand_back(self, job: Job, now: float) -> bool:
-        """If another worker would get to it sooner. That costs a receive, so it is not done lightly."""
-        if now >= self._deadline:
+    def _review_undecided(self, job: Job, now: float) -> None:
+        (result, ended_at), gate = self._undecided[job], self.buffers[job.lane.name].gates.of(job)
+        more_are_coming = self._poller.has_backlog(job.lane.name) and not self.is_draining
+        if now >= self._drain.deadline or not gate.is_worth_awaiting(now - ended_at, more_are_coming=more_are_coming):
+            del self._undecided[job]
+            settlement = self._decide(job, result)
+            self._observer.ended(job, result, settlement, ended_at)
+            self._conclude(job, result, settlement, now)
+
+    def _should_hand_back(self, job: Job, buffer: LaneBuffer, now: float) -> bool:
+        if now >= self._drain.deadline or handing_back.has_been_held_too_long(job, buffer.gates.of(job), now):
             return True
         if self._poller.is_polling(job.lane.name):
             return False  # it would only come straight back
-        if self._would_be_cut_short(job, now):
+        if self._drain.would_cut_short(job, buffer.expected_job_time, now):
             return True
-        if job.state is State.SUSPECT or job.spare_receives < 2 or self._must_leave_the_slot(job, now):
+        if job.state is State.PARKED and self.is_draining:
+            return job.spare_receives > 0
+        if job.state is State.SUSPECT or self._picker.must_leave_the_slot(job, self._free_slots, now):
             return False
-        # A second hold outlasts the other busy workers' polls, or the message would go from one to the next.
-        hold = MAX_HOLD if job.attempt == 1 and job.lane.max_attempts > 2 else LONG_POLL
-        return now - job.received_at > hold + 2 * self._poller.latency
-
-    def _is_last_chance(self, job: Job, now: float) -> bool:
-        """Given back on its last receive, it would be dead-lettered without ever having run."""
-        needed = 2 * (self.buffers[job.lane.name].expected_job_time + REVIEW_EVERY)
-        return job.spare_receives <= 0 and now + needed >= self._deadline and self._leases.is_live(job, now)
+        if job.state is State.PARKED and (self._free_slots > 0 or not buffer.lacks_only_a_slot(job, now)):
+            return False
+        since = job.received_at + 2 * self._poller.latency
+        return handing_back.has_waited_too_long_for_a_slot(job, since, now)

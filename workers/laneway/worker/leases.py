@@ -8,15 +8,19 @@ from dataclasses import dataclass, field
 
 from laneway.attempts import Action, Settlement
 from laneway.brokers.base import Delivery, Failures, Fault
+from laneway.brokers.traits import Traits
 from laneway.manifest import LaneManifest
-from laneway.worker.job import Job, Key
+from laneway.worker.job import Job, Key, State
 
 LINGER = 0.05  # how long a finished message waits for others to fill its batch
 MAX_CALLS = 8  # open at once, of one kind on one lane
 MAX_UNCONFIRMED_BATCHES = 20  # with more settlements than this unconfirmed, receiving more would only make duplicates
 MAX_REMEMBERED = 10_000  # successes that the broker may not have heard of
 DEAD_LETTER_LEASES = 4  # how long to keep trying. After that the queue's own limit will move the message
+# For each so many messages held, parked ones are renewed for one lease longer. So renewing costs the same however many.
+PARKED_PER_LEASE = 500
 RENEW = Settlement(Action.RENEW)
+RENEWALS = Action.RENEW, Action.PARK  # parked messages have calls of their own, which never delay a running job's
 
 
 @dataclass(eq=False, slots=True)
@@ -51,15 +55,16 @@ class _Channel:
 
 
 class Leases:
-    def __init__(self, lanes: Sequence[LaneManifest], batch_size: int) -> None:
+    def __init__(self, lanes: Sequence[LaneManifest], broker: Traits) -> None:
         self.wake_at = math.inf  # when `calls` will next have any
         self.hurry = False
-        self._max_unconfirmed = MAX_UNCONFIRMED_BATCHES * batch_size
+        self._max_unconfirmed = MAX_UNCONFIRMED_BATCHES * broker.batch_size
+        self._longest_lease = broker.longest_lease
         self._open: dict[Delivery, _Lease] = {}
         self._unconfirmed = {lane.name: 0 for lane in lanes}
         self._succeeded: dict[Key, None] = {}  # oldest first
         self._channels = {
-            (lane.name, action): _Channel(lane, action, 1 if action is Action.DEAD_LETTER else batch_size)
+            (lane.name, action): _Channel(lane, action, 1 if action is Action.DEAD_LETTER else broker.batch_size)
             for lane in lanes
             for action in Action
         }
@@ -108,7 +113,7 @@ class Leases:
     def calls(self, now: float) -> list[Call]:
         while self._renewal_times and self._renewal_times[0] <= now:
             for lease in self._renewals.pop(heapq.heappop(self._renewal_times)):
-                self._queue(lease, Action.RENEW)
+                self._queue(lease, Action.PARK if lease.job.state is State.PARKED else Action.RENEW)
         calls, wake_at = [], self._renewal_times[0] if self._renewal_times else math.inf
         for channel in list(self._busy):
             while (due_at := self._due_at(channel)) <= now:
@@ -125,14 +130,14 @@ class Leases:
         channel, lost = self._channels[call.lane.name, call.action], []
         channel.open_calls -= 1
         if pause:
-            channel.paused_until = now + min(pause, call.lane.lease / 8)
+            channel.paused_until = now + min(pause, channel.lane.lease / 8)
         if channel.queued:
             self.wake_at = now
         for delivery in call.settlements:
             if lease := self._open.get(delivery):
                 fault = failures[delivery].fault if delivery in failures else None
-                if call.action is Action.RENEW:
-                    is_lost = self._renewed(lease, fault, call.started_at)
+                if call.action in RENEWALS:
+                    is_lost = self._renewed(lease, fault, call)
                 else:
                     is_lost = self._settled(lease, fault, now)
                 if is_lost:
@@ -140,8 +145,8 @@ class Leases:
                     lost.append((lease.job, delivery))
         return lost
 
-    def _renewed(self, lease: _Lease, fault: Fault | None, asked_at: float) -> bool:
-        lease.is_being_renewed, length = False, lease.job.lane.lease
+    def _renewed(self, lease: _Lease, fault: Fault | None, call: Call) -> bool:
+        lease.is_being_renewed, asked_at, length = False, call.started_at, call.lane.lease
         if fault is None:
             lease.expires_at = asked_at + length
         if lease.settlement.action is Action.RETRY:
@@ -149,7 +154,7 @@ class Leases:
         elif fault is None:
             self._renew_at(lease, asked_at + length / 2)
         elif fault is not Fault.INVALID:
-            self._queue(lease, Action.RENEW)
+            self._queue(lease, call.action)
         return fault is Fault.INVALID and lease.settlement is RENEW
 
     def _settled(self, lease: _Lease, fault: Fault | None, now: float) -> bool:
@@ -180,14 +185,18 @@ class Leases:
         batch: dict[Delivery, Settlement] = {}
         while channel.queued and len(batch) < channel.batch_size:
             lease = channel.queued.popleft()
-            if channel.action is not Action.RENEW:
+            if channel.action not in RENEWALS:
                 batch[lease.delivery] = lease.settlement
             elif lease.delivery in self._open and lease.settlement.action is not Action.RETRY:
                 batch[lease.delivery], lease.is_being_renewed = RENEW, True
         if not batch:
             return None
         channel.open_calls += 1
-        return Call(channel.action, channel.lane, batch, now)
+        lane = channel.lane
+        if channel.action is Action.PARK:
+            longer = min(lane.lease * (1 + len(self._open) // PARKED_PER_LEASE), self._longest_lease)
+            lane = lane.model_copy(update={"lease": max(lane.lease, longer)})
+        return Call(channel.action, lane, batch, now)
 
     def _queue(self, lease: _Lease, action: Action) -> None:
         channel = self._channels[lease.job.lane.name, action]

@@ -11,7 +11,7 @@ from laneway.manifest import GroupManifest, Manifest
 from laneway.running.redaction import Redactor
 from laneway.running.runner import Runner
 from laneway.worker import aws
-from laneway.worker.core import stop_margin
+from laneway.worker.drain import stop_margin
 from laneway.worker.health import Health
 from laneway.worker.logs import JsonFormatter, JsonLog, log
 from laneway.worker.metrics import log_metrics
@@ -48,6 +48,8 @@ def _work(
     emit_metrics = partial(aws.emit_embedded_metrics, streams.write_line) if manifest.cloud == "aws" else log_metrics
     app = load_app(reference)
     signals.call(sys.exit)
+    for unused in sorted((group.rates or {}).keys() - app.dependencies):
+        log.warning("a declared rate limits nothing, as no handler names it", extra={"dependency": unused})
     runner = Runner(app, group.slots, redact)
     runner.start_up()
     worker = Worker(

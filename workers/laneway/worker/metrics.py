@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from random import Random
 
 from laneway.brokers.base import Delivery
-from laneway.manifest import Manifest
+from laneway.manifest import GroupManifest
 from laneway.running.result import Ending
-from laneway.worker.buffer import LaneBuffer
 from laneway.worker.logs import metrics_log
 
 INTERVAL = 15
@@ -54,16 +53,13 @@ class _Tally:
 
 
 class Metrics:
-    def __init__(self, manifest: Manifest, group: str, emit: Callable[[Report], None], now: float) -> None:
-        self._group = manifest.group(group)
+    def __init__(self, group: GroupManifest, emit: Callable[[Report], None], now: float) -> None:
+        self._group = group
         self._emit = emit
         self._random = Random()
-        # A group helps out on lanes that have a group of their own, but is not scaled for them.
-        with_groups = {other.name for other in manifest.groups}
-        self._shared = [lane for lane in self._group.serves if lane not in with_groups]
         self._known_senders: dict[str, set[str]] = {lane: set() for lane in self._group.serves}
         self._sampled_at = now
-        self._levels: dict[str, float] = {}
+        self._levels: Mapping[str, float] = {}
         self._begin(now)
 
     def started(self, delivery: Delivery, now: float) -> None:
@@ -82,16 +78,11 @@ class Metrics:
         tally.endings[ending] += 1
         tally.endings["dead lettered"] += dead_lettered
 
-    def sample(self, buffers: Mapping[str, LaneBuffer], now: float) -> None:
+    def sample(self, levels: Mapping[str, float], now: float) -> None:
         """Note the state that holds until the next call."""
         for name, level in self._levels.items():
             self._level_seconds[name] += level * (now - self._sampled_at)
-        self._sampled_at = now
-        own, shared = buffers[self._group.name], [buffers[lane] for lane in self._shared]
-        running = sum(len(buffer.running) for buffer in (own, *shared))
-        self._levels = {"Utilisation": running / self._group.slots, "Backoff": own.reported_backoff(now)}
-        if shared:
-            self._levels["SharedBackoff"] = max(buffer.reported_backoff(now) for buffer in shared)
+        self._sampled_at, self._levels = now, levels
         if now - self._began_at >= INTERVAL:
             self.flush()
 

@@ -3,6 +3,7 @@
 from laneway.attempts import Settlement
 from laneway.brokers.base import BrokerError
 from laneway.running.result import Result
+from laneway.worker.gate import Condition
 from laneway.worker.job import Job
 
 
@@ -19,7 +20,10 @@ class Observer:
 
     def lease_lost(self, job: Job, error: BrokerError) -> None: ...
 
-    def backoff_changed(self, lane: str, *, is_backing_off: bool) -> None: ...
+    def condition_changed(self, job: Job, condition: Condition) -> None:
+        """That of the job's dependency, on its lane."""
+
+    def parking_changed(self, lane: str, *, is_full: bool) -> None: ...
 
     def broker_failed(self, lane: str, error: BrokerError, now: float) -> None: ...
 

@@ -64,6 +64,9 @@ class Poller:
     def is_polling(self, lane: str) -> bool:
         return bool(self._queues[lane].polls)
 
+    def has_backlog(self, lane: str) -> bool:
+        return self._queues[lane].doubts < self._max_doubts
+
     def has_idle_poll(self, lane: str) -> bool:
         return any(poll.is_idle for poll in self._queues[lane].polls)
 
@@ -97,7 +100,8 @@ class Poller:
         times = [math.inf]
         for queue in self._queues.values():
             times += queue.expected.values()
-            times.append(queue.paused_until if queue.paused_until > now else queue.buffer.resumes_at(now))
+            if queue.paused_until > now:
+                times.append(queue.paused_until)
         return min(times)
 
     def answered(self, poll: Poll, deliveries: Sequence[Delivery], now: float) -> None:
@@ -165,9 +169,9 @@ class Poller:
             return 0
         quick_jobs = self._quick_jobs_running(now)
         slots_free_soon = quick_jobs + free_slots if buffer.is_quick else quick_jobs
-        starts_a_second = 0 if buffer.is_limited else slots_free_soon / max(buffer.job_time, 1e-6)
+        starts_a_second = 0 if buffer.gates.all_are_limited else slots_free_soon / max(buffer.job_time, 1e-6)
         ahead = min(math.ceil(2 * self.latency * starts_a_second), MAX_POLLS * self._batch_size)
-        if slots_free_soon and not buffer.is_limited:
+        if slots_free_soon and not buffer.gates.all_are_limited:
             ahead = max(ahead, 1)
         if (turns := free_slots + ahead) <= coming:
             return 0
@@ -176,7 +180,7 @@ class Poller:
             return 0
         batch_starts_soon = starts_a_second * share / turns * BATCH_HORIZON >= self._batch_size
         if shortfall >= self._batch_size or batch_starts_soon:
-            return self._batch_size
+            return int(min(self._batch_size, permits - coming))
         return 0 if queue.expected else shortfall
 
     def _share(self, buffer: LaneBuffer, turns: int, slots: int, now: float) -> int:
@@ -197,7 +201,7 @@ class Poller:
         return share
 
     def _competes(self, lane: str, now: float) -> bool:
-        return bool(self._queues[lane].buffer.waiting) or self.expects_messages(lane, now)
+        return self._queues[lane].buffer.has_work(now) or self.expects_messages(lane, now)
 
     def _quick_jobs_running(self, now: float) -> int:
         count = 0

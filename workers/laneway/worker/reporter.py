@@ -4,8 +4,9 @@ import math
 
 from laneway.attempts import Action, Settlement
 from laneway.brokers.base import BrokerError, Fault
-from laneway.running.result import Result
+from laneway.running.result import Ending, Result
 from laneway.worker.broker_backoff import MAX_PAUSE
+from laneway.worker.gate import Condition
 from laneway.worker.job import Job
 from laneway.worker.logs import log
 from laneway.worker.metrics import Metrics
@@ -19,7 +20,8 @@ class Reporter(Observer):
         self._failed_at = -math.inf
 
     def started(self, job: Job, now: float) -> None:
-        self._metrics.started(job.delivery, now)
+        if job.runs == 1:
+            self._metrics.started(job.delivery, now)
         if job.is_suspect:
             log.warning("starting a message that may have ended other workers", extra=describe(job))
 
@@ -29,17 +31,20 @@ class Reporter(Observer):
     def ended(self, job: Job, result: Result, settlement: Settlement, now: float) -> None:
         is_dead = settlement.action is Action.DEAD_LETTER
         self._metrics.ended(job.lane.name, result.ending, now - job.started_at, dead_lettered=is_dead)
-        if settlement.action is Action.ACKNOWLEDGE:
+        if result.ending is Ending.SUCCEEDED or result.ending is Ending.DEFERRED:
             return
         fields = describe(job) | {"outcome": result.ending, "reason": result.reason, **result.log_fields}
         if is_dead:
             log.error("sending a message to the dead-letter queue", extra=fields)
+        elif settlement.action is Action.PARK:
+            log.warning("a job failed, and is parked until its dependency is back", extra=fields)
         else:
             log.warning("a job failed and will be retried", extra=fields | {"delay": round(settlement.delay, 1)})
 
     def handed_back(self, job: Job, now: float) -> None:
         # Record the wait now: the next worker sees attempt 2, and will not.
-        self._metrics.started(job.delivery, now)
+        if not job.runs:
+            self._metrics.started(job.delivery, now)
 
     def cut_short(self, job: Job) -> None:
         log.warning("a job did not finish before the stop timeout, and has used up an attempt", extra=describe(job))
@@ -48,8 +53,18 @@ class Reporter(Observer):
         fields = describe(job) | {"detail": str(error)}
         log.warning("lost the lease on a message, so it may be delivered again", extra=fields)
 
-    def backoff_changed(self, lane: str, *, is_backing_off: bool) -> None:
-        log.info("backing off" if is_backing_off else "back to full speed", extra={"lane": lane})
+    def condition_changed(self, job: Job, condition: Condition) -> None:
+        fields = {"lane": job.lane.name, "dependency": job.dependency}
+        if condition is Condition.DOWN:
+            log.warning("a dependency is down; probing it, and parking its messages", extra=fields)
+        else:
+            log.info("back to full speed" if condition is Condition.WELL else "backing off", extra=fields)
+
+    def parking_changed(self, lane: str, *, is_full: bool) -> None:
+        if is_full:
+            log.warning("no more messages can be parked, so the lane's other work waits too", extra={"lane": lane})
+        else:
+            log.info("there is room to park messages again", extra={"lane": lane})
 
     def broker_failed(self, lane: str, error: BrokerError, now: float) -> None:
         self._failed_at = now

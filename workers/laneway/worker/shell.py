@@ -40,10 +40,9 @@ class Worker:
         flush_log: Callable[[], None],
         health: Health,
     ) -> None:
-        lanes = [manifest.lane(name) for name in group.serves]
         self._group, self._runner, self._broker, self._health = group, runner, broker, health
-        self._metrics = Metrics(manifest, group.name, emit_metrics, clock())
-        self._core = Core(app, group, lanes, broker.traits, Reporter(self._metrics), Random(), clock())
+        self._metrics = Metrics(group, emit_metrics, clock())
+        self._core = Core(app, manifest, group, broker.traits, Reporter(self._metrics), Random(), clock())
         self._protection, self._set_protection = Protection(), set_protection
         self._flush_log = flush_log
         self._inbox = Inbox()
@@ -59,7 +58,7 @@ class Worker:
                     next_tick = now + TICK
                     self._tick(now)
                 self._carry_out(core.step(now))
-                self._metrics.sample(core.buffers, now)
+                self._metrics.sample(core.load.levels(now), now)
                 if core.is_draining and core.has_stopped(now):
                     break
                 self._inbox.run_pending(wait=max(0, min(core.wake_at, next_tick) - now))
@@ -114,7 +113,7 @@ class Worker:
     def _call(self, call: Call) -> Failures:
         try:
             match call.action:
-                case Action.RENEW:
+                case Action.RENEW | Action.PARK:
                     return self._broker.renew(call.lane, list(call.settlements))
                 case Action.ACKNOWLEDGE:
                     return self._broker.acknowledge(call.lane, list(call.settlements))

@@ -9,7 +9,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from laneway.manifest import GroupManifest
-from laneway.worker.core import stop_margin
+from laneway.worker.drain import stop_margin
 from laneway.worker.logs import log
 
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}

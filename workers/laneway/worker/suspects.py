@@ -3,7 +3,8 @@
 import zlib
 from collections.abc import Sequence
 
-from laneway.worker.job import Job
+from laneway.worker.job import Job, State
+from laneway.worker.leases import Leases
 
 GATHER = 0.5  # seconds of quiet, which show that all that crashed together have arrived
 MAX_GATHER = 5
@@ -18,9 +19,13 @@ class Turns:
         self._lanes = lanes  # in order of urgency
         self._survivors = 0  # since there were last no suspects
 
-    def survived(self, job: Job) -> None:
-        self.active.remove(job)
-        self._survivors += 1
+    def update(self, leases: Leases) -> None:
+        """A turn lasts until the broker has heard of the job, since a crash before that would cost it a receive."""
+        for job in self.active[:]:
+            has_survived = job.state is State.PARKED or (job.state is State.DONE and job not in leases)
+            if has_survived or job.state is State.SUSPECT:  # or it has lost its permit
+                self.active.remove(job)
+                self._survivors += has_survived
 
     def take(self, aside: Sequence[Job], now: float) -> Job | None:
         """Which of those set aside may run now."""

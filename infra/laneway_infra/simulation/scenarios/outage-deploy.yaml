@@ -1,0 +1,8 @@
+description: Every call fails for an hour, and halfway through a deploy replaces every worker
+duration: 1h35m
+traffic:
+  - {rate: 50%}
+faults:
+  - {errors: 2%}
+  - {errors: 100%, from: 5m, for: 1h}
+deploys: [35m]

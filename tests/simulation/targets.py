@@ -1,0 +1,129 @@
+"""What backpressure must achieve. Run this file for the figures in docs/backpressure.md, or name some of its rows."""
+
+import sys
+from dataclasses import dataclass
+from multiprocessing import Pool
+
+from simulation.figures import HIGHER_IS_BETTER, Figures, misses
+from simulation.fleet import fleet, play, shipped, two_lanes
+
+UNSEEN_SEEDS = range(301, 306)  # the constants were chosen on seeds under 20
+NOISE = {"errors": "2%"}
+FLEET, QUIET = fleet(), fleet(1)
+
+
+@dataclass
+class Row:
+    scenario: str | dict
+    targets: dict
+    stack: object = FLEET
+
+    def figures(self, seed):
+        return Figures(play(self.scenario, self.stack, seed)).of(self.targets)
+
+    def worst(self, seeds):
+        return worst_of([self.figures(seed) for seed in seeds])
+
+
+def worst_of(runs):
+    return {name: (min if name in HIGHER_IS_BETTER else max)(run[name] for run in runs) for name in runs[0]}
+
+
+def struck(fault, minutes, *, rate="50%", after=0, start=5, others=(NOISE,), **keys):
+    """A scenario with one fault."""
+    faults = [fault | {"from": f"{start}m", "for": f"{minutes}m"}, *others]
+    return {"duration": f"{start + minutes + after}m", "traffic": {"rate": rate}, "faults": faults, **keys}
+
+
+def shared_quota(*, overloaded):
+    traffic = [{"lane": lane, "dependency": "api", "rate": rate} for lane, rate in [("high", "40/s"), ("low", "60/s")]]
+    return struck({"dependency": "api", "quota": "60/s", "overloaded": overloaded}, 60, traffic=traffic)
+
+
+def outage_amid_poison(share):
+    return struck({"errors": "100%"}, 60, start=30, after=30, others=[NOISE, {"poison": share}])
+
+
+def poison(share):
+    """The traffic ends with the fault, and the run when the last retry is over."""
+    return struck({"poison": share}, 20, after=40, traffic={"rate": "50%", "for": "25m"})
+
+
+DOWN, NONE_LOST = {"errors": "100%"}, {"dead_letters": 0}
+PRIORITY = {"goodput": 0.99, "longest_wait": 30}
+ROWS = {
+    "2% noise": Row("steady", {"goodput": 0.99}),
+    "4% noise": Row("noise", {"goodput": 0.99}),
+    "outage": Row("outage", {"dead_letters": 0, "failed_calls": 500, "recovery": 45}),
+    "outage, quiet": Row("quiet-outage", {"dead_letters": 0, "drain": 90}, QUIET),
+    "outage on dev": Row("outage", NONE_LOST, shipped("dev")),
+    "1h outage": Row("hour-outage", {"dead_letters": 0, "failed_calls_in_10m": 500, "recovery": 45}),
+    "6h outage": Row("long-outage", {"dead_letters": 0, "failed_calls_in_10m": 500, "recovery": 45}),
+    "1h outage, quiet": Row(struck(DOWN, 60, rate="0.1/s", after=30), NONE_LOST, QUIET),
+    "6h outage, quiet": Row("long-quiet-outage", NONE_LOST, QUIET),
+    **{
+        f"{scenario} on {stack}": Row(scenario, NONE_LOST, shipped(stack))
+        for scenario in ("hour-outage", "long-outage", "long-quiet-outage", "outage-deploy")
+        for stack in ("dev", "prod")
+    },
+    "1h outage, deploy": Row("outage-deploy", NONE_LOST),
+    "1h outage, 1% poison": Row(
+        outage_amid_poison("1%"), {"dead_letters": 0, "failed_calls_in_10m": 600, "recovery": 60}
+    ),
+    "1h outage, 20% poison": Row(
+        outage_amid_poison("20%"), {"dead_letters": 0, "failed_calls_in_10m": 1500, "recovery": 240}
+    ),
+    "one type down": Row("type-outage", {"other_goodput": 0.97, "dead_letters": 0, "other_longest_wait": 60}),
+    **{
+        f"shared quota, {pool}, {signal}": Row(
+            shared_quota(overloaded=signal == "Overloaded"), PRIORITY, two_lanes(shared=pool == "one pool")
+        )
+        for pool in ("two groups", "one pool")
+        for signal in ("plain", "Overloaded")
+    },
+    "quota": Row(
+        "quota",
+        {
+            "dead_letters": 5,
+            "goodput": 0.97,
+            "errors": 0.033,
+            "errors_in_5m": 0.037,
+            "errors_in_1m": 0.06,
+            "recovery": 90,
+        },
+    ),
+    "quota, Overloaded": Row(struck({"quota": "30%", "overloaded": True}, 120), {"errors_in_1m": 0.037}),
+    "tight quota": Row("tight-quota", {"errors": 0.12, "goodput": 0.9, "recovery": 90}),
+    "tiny quota": Row("tiny-quota", {"errors": 0.12, "goodput": 0.9, "recovery": 90}),
+    "collapse": Row("collapse", {"dead_letters": 5, "goodput": 0.87}),
+    "bursts": Row("bursts", {"dead_letters": 30, "goodput": 0.88}),
+    "flaky": Row("flaky", {"goodput": 0.97}),
+    **{
+        f"{share} poison": Row(poison(share), {"goodput": 0.99, "poison_left": 0})
+        for share in ("5%", "10%", "20%", "30%")
+    },
+    **{
+        f"{share} always fail": Row(struck({"errors": share}, 60, others=()), {"goodput": 0.99})
+        for share in ("6%", "8%")
+    },
+    "7% always fail, 160/s": Row(struck({"errors": "7%"}, 180, rate="80%", others=()), {"goodput": 0.99}),
+    "longer jobs": Row(struck({"jobTime": "1440ms"}, 60), {"goodput": 0.99}),
+    "uneven jobs": Row(struck({"jobTime": "800ms"}, 60, spread=1.5), {"goodput": 0.99}),
+    "jobs that time out": Row(struck({"jobTime": "2400ms"}, 60, rate="25%"), {"goodput": 0.99}, fleet(timeout="5s")),
+    "one slot, quota": Row("quota", {"errors": 0.12, "goodput": 0.85}, fleet(slots=1)),
+    "one slot, collapse": Row("collapse", {"goodput": 0.5}, fleet(slots=1)),
+    "declared rate": Row("declared-rate", {"calls_in_10s": 110, "rate_used": 0.95, "other_longest_wait": 5}),
+    "deferrals": Row("deferrals", {"redeliveries": 0, "other_goodput": 0.99}),
+}
+
+
+def _figures(name, seed):
+    return ROWS[name].figures(seed)
+
+
+if __name__ == "__main__":
+    with Pool() as pool:
+        for name in sys.argv[1:] or ROWS:
+            found = worst_of(pool.starmap(_figures, [(name, seed) for seed in UNSEEN_SEEDS]))
+            shown = ", ".join(f"{figure} {value:.4g}" for figure, value in found.items())
+            print(f"{name}: {shown}", *(f"MISSED {figure}" for figure in misses(found, ROWS[name].targets)), flush=True)

@@ -1,0 +1,34 @@
+"""The time that a stopping worker has left, and which jobs fit into it."""
+
+import math
+
+from laneway.manifest import GroupManifest
+from laneway.worker.job import Job
+
+LAST_CALL = 1  # seconds, so that a last chance is not missed between two looks at the waiting jobs
+
+
+def stop_margin(group: GroupManifest) -> float:
+    """The end of the stop timeout, which is kept for the last calls and the hooks."""
+    return min(10, group.stop_timeout / 4)
+
+
+class Drain:
+    def __init__(self, group: GroupManifest) -> None:
+        self.has_begun = False
+        self.deadline = math.inf
+        self.margin = stop_margin(group)
+        self._length = group.stop_timeout - self.margin
+
+    def begin(self, now: float) -> None:
+        """A second call cuts it short."""
+        self.deadline = min(self.deadline, now if self.has_begun else now + self._length)
+        self.has_begun = True
+
+    def would_cut_short(self, job: Job, job_time: float, now: float) -> bool:
+        """On its last receive a job has nothing to lose by trying."""
+        return self.has_begun and now + (2 * job_time if job.spare_receives > 0 else 0) >= self.deadline
+
+    def is_last_chance(self, job: Job, job_time: float, now: float) -> bool:
+        """Given back on its last receive, it would be dead-lettered without ever having run."""
+        return job.spare_receives <= 0 and not job.runs and now + 2 * job_time + LAST_CALL >= self.deadline

@@ -1,0 +1,158 @@
+"""What stands between one lane's messages and one dependency: a controller, a breaker and any declared rate."""
+
+import math
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from laneway.backpressure import Controller, Outcome
+from laneway.backpressure.breaker import Breaker
+from laneway.backpressure.token_bucket import TokenBucket
+from laneway.running.result import Ending
+from laneway.worker.job import Job
+
+ASK_AGAIN = 0.5  # of a controller that does not say when it will resume
+IDLE_AFTER = 120  # with no job for this long, it cannot learn that its dependency is back, and reports no backoff
+# How long a last attempt's failure waits for the breaker's verdict: alone, and while other messages are failing too.
+SHORT_DOUBT, LONG_DOUBT = 1, 60
+
+Line = OrderedDict[Job, None]  # first in, first out, and any job can leave at once
+
+
+class Condition(Enum):
+    WELL = auto()
+    BACKING_OFF = auto()
+    DOWN = auto()
+
+
+@dataclass(eq=False, slots=True)
+class Throttle:
+    """A controller, and the jobs that it has let start. An app's own is shared by all the gates of a lane."""
+
+    controller: Controller
+    running: int = 0
+    is_limited: bool = False  # to less than full speed
+
+    def ask(self, now: float) -> None:
+        controller = self.controller
+        self.is_limited = controller.backoff > 0 or controller.permits(0, now) < controller.settings.slots
+
+    def permits(self, now: float) -> float:
+        return self.controller.permits(self.running, now) if self.is_limited else math.inf
+
+
+@dataclass(eq=False, slots=True)
+class Gate:
+    throttle: Throttle
+    breaker: Breaker | None = None  # none where backpressure is off
+    rate: TokenBucket | None = None  # the worker's share, for all its lanes
+    running: int = 0
+    last_job_at: float = -math.inf
+    # The parked jobs that are ready to run
+    held: Line = field(default_factory=Line)  # there was no permit when they arrived
+    failed: Line = field(default_factory=Line)  # in an outage
+    doubtful: Line = field(default_factory=Line)  # they failed before it too, and would make poor probes
+    deferred: Line = field(default_factory=Line)  # new messages do not queue behind these
+
+    @property
+    def is_down(self) -> bool:
+        return self.breaker is not None and self.breaker.is_open
+
+    @property
+    def condition(self) -> Condition:
+        if self.is_down:
+            return Condition.DOWN
+        return Condition.BACKING_OFF if self.throttle.controller.backoff > 0 else Condition.WELL
+
+    @property
+    def is_limited(self) -> bool:
+        return self.throttle.is_limited or self.is_down
+
+    @property
+    def backlog(self) -> int:
+        return len(self.held) + len(self.failed) + len(self.doubtful)
+
+    @property
+    def needs_watching(self) -> bool:
+        return bool(self.is_limited or self.rate or self.backlog or self.deferred)
+
+    def backoff(self, now: float) -> float:
+        if not (self.running or self.backlog) and now - self.last_job_at > IDLE_AFTER:
+            return 0
+        return 1 if self.is_down else self.throttle.controller.backoff
+
+    def permits(self, now: float) -> float:
+        """How many jobs may start now, slots aside."""
+        permits = self._permits_by_health(now)
+        return min(permits, self.rate.tokens(now)) if self.rate else permits
+
+    def room(self, jobs_a_second: float, now: float) -> float:
+        """How many more of its messages are worth receiving. The slots can run `jobs_a_second`."""
+        permits = self._permits_by_health(now)
+        if self.is_down:  # a new message makes a better probe than one that has failed
+            return permits - len(self.held)
+        if self.rate:  # a second's worth is kept at hand, so that no token waits for a poll
+            return min(permits, math.ceil(min(self.rate.rate, jobs_a_second))) - self.backlog
+        return 0 if self.backlog else permits
+
+    def resumes_at(self, now: float) -> float:
+        """When time alone may next bring a permit."""
+        if self.breaker and self.breaker.is_open and now < self.breaker.probe_at:
+            return self.breaker.probe_at
+        if self.throttle.permits(now) <= 0:
+            resumes_at = self.throttle.controller.resumes_at
+            return resumes_at if resumes_at > now else now + ASK_AGAIN
+        return self.rate.next_token_at if self.rate and now < self.rate.next_token_at else math.inf
+
+    def next_parked(self) -> Job | None:
+        if self.is_down and self.held:
+            return next(reversed(self.held))  # the furthest from those that failed, in case they were a bad batch
+        lines = self.failed, self.deferred, self.doubtful, self.held
+        heads = [next(iter(line)) for line in lines if line]
+        if not heads:
+            return None
+        return heads[0] if self.is_down else min(heads, key=lambda job: job.ready_at)
+
+    def has_failed_before(self, job: Job) -> bool:
+        """And other jobs have succeeded since."""
+        breaker = self.breaker
+        return job.attempt > 1 and breaker is not None and breaker.has_worked_since(job.delivery.first_received_at)
+
+    def may_be_going_down(self, job: Job, ending: Ending) -> bool:
+        """A worker that starts during an outage must not dead-letter the first messages that it tries."""
+        return ending.is_failure and job.lane.max_attempts > 1 and self.breaker is not None and self.breaker.is_failing
+
+    def is_worth_awaiting(self, waited: float, *, more_are_coming: bool) -> bool:
+        """Whether the next jobs may yet show that the dependency is down."""
+        if not self.breaker or self.breaker.is_open or not self.breaker.is_failing:
+            return False
+        will_know_more = self.breaker.several_are_failing and (more_are_coming or self.running or self.backlog)
+        return waited < (LONG_DOUBT if will_know_more else SHORT_DOUBT)
+
+    def started(self, now: float) -> None:
+        self.running += 1
+        self.throttle.running += 1
+        self.throttle.controller.received(1, now)
+        if self.rate:
+            self.rate.take(1, now)
+
+    def ended(self, now: float) -> None:
+        self.running -= 1
+        self.throttle.running -= 1
+        self.last_job_at = now
+
+    def record(self, job: Job, ending: Ending, now: float) -> None:
+        failed, overloaded = ending is not Ending.SUCCEEDED, ending is Ending.OVERLOADED
+        is_repeat = failed and not overloaded and self.has_failed_before(job)
+        if self.breaker and failed:
+            self.breaker.failed(job.key, job.started_at, now, is_repeat=is_repeat)
+        elif self.breaker:
+            self.breaker.succeeded(job.started_at)
+        outcome = Outcome(failed, job.started_at, now, overloaded, job.attempt, is_repeat, self.is_down)
+        self.throttle.controller.record(outcome)
+
+    def _permits_by_health(self, now: float) -> float:
+        permits = self.throttle.permits(now)
+        if self.breaker and self.breaker.is_open:
+            return min(permits, 0 if self.running or now < self.breaker.probe_at else 1)
+        return permits

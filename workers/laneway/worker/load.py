@@ -1,0 +1,54 @@
+"""What a worker tells its group's scaler."""
+
+import math
+from collections.abc import Mapping
+
+from laneway.manifest import Manifest
+from laneway.worker.buffer import LaneBuffer
+from laneway.worker.parking import NEARLY_FULL
+
+BUSY = 0.6  # of the slots. It lies below the scaler's target, so that no worker holds a group that needs to grow
+BUSY_MEMORY = 60  # seconds
+KEEP_AWAKE = 0.01  # the least utilisation while anything is parked, since only 0 lets the last worker go
+
+
+class Load:
+    def __init__(self, manifest: Manifest, group: str, buffers: Mapping[str, LaneBuffer], now: float) -> None:
+        # A group helps out on lanes that have a group of their own, but is not scaled for them.
+        with_groups = {other.name for other in manifest.groups}
+        self._buffers, self._own = buffers.values(), buffers[group]
+        self._shared = [buffer for lane, buffer in buffers.items() if lane not in with_groups]
+        self._usual_utilisation, self._utilisation, self._sampled_at = 0.0, 0.0, now
+
+    def levels(self, now: float) -> dict[str, float]:
+        """By the name of their metric."""
+        weight = 1 - math.exp((self._sampled_at - now) / BUSY_MEMORY)
+        self._usual_utilisation += weight * (self._utilisation - self._usual_utilisation)
+        self._utilisation, self._sampled_at = self._measure(now), now
+        levels = {"Utilisation": self._utilisation, "Backoff": self._backoff(self._own, now)}
+        if parked := sum(len(buffer.parked) for buffer in self._buffers):
+            levels["Parked"] = parked
+        if self._shared:
+            levels["SharedBackoff"] = max(self._backoff(buffer, now) for buffer in self._shared)
+        return levels
+
+    def _measure(self, now: float) -> float:
+        running = parked = 0
+        for buffer in (self._own, *self._shared):
+            running += len(buffer.running)
+            parked += len(buffer.parked)
+            for gate in buffer.gates.watched:
+                if gate.rate and gate.backlog and not gate.is_limited and not gate.rate.tokens(now):
+                    return 1  # its share of a declared rate is used up, and only another worker brings more
+        return max(running / self._own.slots, KEEP_AWAKE if parked else 0)
+
+    def _backoff(self, buffer: LaneBuffer, now: float) -> float:
+        """A dependency in trouble holds the group only while it is what keeps the lane's work waiting."""
+        gates = buffer.gates
+        if not gates.watched:
+            return 0
+        if gates.all_are_limited or buffer.parked.fullness >= NEARLY_FULL:
+            return max(gate.backoff(now) for gate in gates.watched)
+        if self._usual_utilisation > BUSY:
+            return 0
+        return max([gate.backoff(now) for gate in gates.watched if gate.backlog], default=0)
