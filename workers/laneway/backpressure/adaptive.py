@@ -27,6 +27,7 @@ DEEPEST_CUT = 8  # if failures go on at this fraction of the speed, load is not 
 POISON_RUN = 5  # second attempts in a row that fail. Under a quota nearly all of them succeed
 QUOTA_LIFTED_AFTER = 60  # seconds with no `Overloaded`
 RETEST_EVERY = 1800  # seconds, by the wall clock, so that a whole group tries full speed at the same moment
+BLIP = 3  # seconds: an outage that is over by its first probe was only a burst of failures
 SLOW_START = 1  # seconds, or a job's time if longer, in which the limit doubles
 
 
@@ -57,16 +58,15 @@ class Adaptive(Paced):
         self._raised_at = -math.inf
         steps = max(1, settings.lanes_above + settings.lanes_below)
         self._precedence = settings.lanes_below * min(PRECEDENCE, MOST_PRECEDENCE / steps) * settings.set_point
-        self._in_outage = False
+        self._blip_ends_at: float | None = None  # during an outage
 
     def permits(self, in_hand: int, now: float) -> int:
-        return 1 - in_hand if self._in_outage else super().permits(in_hand, now)  # the breaker spaces the probes
+        return super().permits(in_hand, now) if self._blip_ends_at is None else 1  # the breaker spaces the probes
 
     def record(self, outcome: Outcome) -> None:
         super().record(outcome)
-        if outcome.in_outage or self._in_outage:
-            self._in_outage, self.limit = outcome.in_outage, 1
-            self._run_free(outcome.ended_at)
+        if outcome.in_outage or self._blip_ends_at is not None:
+            self._sit_out(outcome)
             return
         if outcome.is_repeat:
             self.skip_next_gap()  # or old poison would use up the permits
@@ -74,6 +74,16 @@ class Adaptive(Paced):
             self._watch(outcome)
         elif outcome.started_at >= self._spell.began_at:  # the others say nothing of the new limit
             self._steer(self._spell, outcome)
+
+    def _sit_out(self, outcome: Outcome) -> None:
+        """After a real outage it starts again from one slot. After a blip it goes on as it was."""
+        if self._blip_ends_at is None:  # the other calls may take as long to fail as this one did
+            self._blip_ends_at = outcome.ended_at + (outcome.ended_at - outcome.started_at) + BLIP
+        elif not outcome.in_outage:
+            if outcome.started_at > self._blip_ends_at:
+                self.limit = 1.0
+                self._run_free(outcome.ended_at)
+            self._blip_ends_at = None
 
     # Running free
 

@@ -71,6 +71,8 @@ class LaneBuffer:
         """How many messages it may have waiting or ask for, slots aside."""
         if self.is_congested or len(self.suspects) >= MAX_SUSPECTS or self.parked.fullness >= 1:
             return 0
+        if not self.gates.watched:
+            return math.inf
         return self.gates.room(self.slots / max(self.expected_job_time, 1e-6), now)
 
     def has_work(self, now: float) -> bool:

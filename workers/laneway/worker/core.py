@@ -210,8 +210,12 @@ class Core:
             buffer.admit(job, now)
 
     def _let_a_suspect_run(self, now: float) -> None:
-        self._turns.update(self._leases)
-        ready = [job for buffer in self.buffers.values() for job in buffer.suspects if buffer.has_permit(job, now)]
+        if self._turns.active:
+            self._turns.update(self._leases)
+        ready: list[Job] = []
+        for buffer in self.buffers.values():
+            if buffer.suspects:
+                ready += [job for job in buffer.suspects if buffer.has_permit(job, now)]
         if job := self._turns.take(ready, now):
             self.buffers[job.lane.name].put_first(job)
 

@@ -39,7 +39,7 @@ class Parking:
 
     @property
     def fullness(self) -> float:
-        return max(len(self._lines) / self._most_jobs, self._text / self._most_text)
+        return max(len(self._lines) / self._most_jobs, self._text / self._most_text) if self._lines else 0
 
     @property
     def wake_at(self) -> float:
