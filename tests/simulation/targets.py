@@ -96,6 +96,9 @@ ROWS = {
     "tight quota": Row("tight-quota", {"errors": 0.12, "goodput": 0.9, "recovery": 90}),
     "tiny quota": Row("tiny-quota", {"errors": 0.12, "goodput": 0.9, "recovery": 90}),
     "collapse": Row("collapse", {"dead_letters": 5, "goodput": 0.87}),
+    "collapse, longer jobs": Row(
+        struck({"collapse": "25%"}, 30, others=[NOISE, {"jobTime": "1200ms", "from": "5m"}]), {"goodput": 0.7 / 1.5}
+    ),
     "bursts": Row("bursts", {"dead_letters": 30, "goodput": 0.88}),
     "flaky": Row("flaky", {"goodput": 0.97}),
     **{

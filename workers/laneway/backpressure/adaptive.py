@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from laneway.backpressure.baseline import MOST_EXCUSED, Baseline
 from laneway.backpressure.controller import Outcome, Settings
-from laneway.backpressure.cusum import Cusum
+from laneway.backpressure.cusum import DEBT_LIMIT, Cusum
 from laneway.backpressure.paced import MIN_RANGE, Paced
 
 # When to slow down
@@ -143,11 +143,12 @@ class Adaptive(Paced):
         if at_floor.debt <= 0 and (self.limit > spell.floor or excess <= 0):
             self.limit = max(spell.floor, self.limit * (1 - GAIN * excess))
             return
-        at_floor.add(excess, failed=outcome.failed)
+        at_floor.add(excess, failed=outcome.failed, slowness=self._baseline.slowness(outcome))
         if at_floor.debt <= 0:
             spell.at_floor = Cusum()
-        elif at_floor.has_tripped and spell.watches_latency:  # jobs have become longer for another reason
-            spell.watches_latency, spell.at_floor = False, Cusum()
+        elif at_floor.has_tripped and spell.watches_latency and at_floor.failures < DEBT_LIMIT:
+            self._baseline.accept_slowness(at_floor)  # jobs have become longer for another reason
+            self.limit, spell.at_floor = spell.floor * DEEPEST_CUT / 2, Cusum()
         elif at_floor.has_tripped:
             self._excuse(at_floor.failures / at_floor.outcomes, outcome.ended_at)
 

@@ -43,3 +43,6 @@ class Baseline:
 
     def excuse(self, share: float) -> None:
         self.excused, self._successes = min(share, MOST_EXCUSED), 0
+
+    def accept_slowness(self, unloaded: Cusum) -> None:
+        self._log_time += unloaded.slowness / max(1, unloaded.outcomes - unloaded.failures)
