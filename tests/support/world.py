@@ -41,6 +41,8 @@ class Stored:
     seconds: float = 0.01  # how long its job takes
     fails: int = 0  # on how many attempts
     ending: Ending = Ending.FAILED
+    retry_after: float = 0  # of its `Overloaded` or `Defer`
+    body: str = ""
     kills: bool = False  # its worker
     type: str = "known"
     receives: int = 0
@@ -51,14 +53,16 @@ class Stored:
 
 
 class World:
-    def __init__(self, *lanes, cloud="aws", controller=None, seed=0):
-        stack = parse_stack("test", {"cloud": cloud, "lanes": list(lanes)})
+    def __init__(self, *lanes, cloud="aws", controller=None, seed=0, handlers=None, dependencies=None):
+        """`handlers` maps each type to the dependency that it names."""
+        stack = parse_stack("test", {"cloud": cloud, "lanes": list(lanes), "dependencies": dependencies})
         self.manifest = manifest_for(stack, "test", "", {lane.name: ("", "") for lane in stack.lanes})
         self.app = App(controller=controller)
-        self.app.handler("known")(print)
+        for kind, dependency in (handlers or {"known": None}).items():
+            self.app.handler(kind, dependency=dependency)(print)
         self.clock, self.random = Clock(), Random(seed)
         self.network = lambda action, lane: Trip()
-        self.failing = set()  # the lanes whose dependency is down
+        self.failing = set()  # the lanes and the types whose dependency is down
         self.replaces_crashed_workers = False
         self.queues = {lane.name: {} for lane in self.manifest.lanes}
         self.messages, self.dead_letters, self.workers, self.starts, self.requests = [], [], [], [], []
@@ -137,7 +141,8 @@ class World:
         polls = list(self._open_polls[lane].items())
         self.random.shuffle(polls)
         for poll, (at_most, _) in polls:
-            leased = filter(None, (self._lease(message, poll.lane) for message in self.visible(lane)))
+            visible = (message for message in list(self.queues[lane]) if self.is_visible(message))
+            leased = filter(None, (self._lease(message, poll.lane) for message in visible))
             deliveries = list(itertools.islice(leased, min(poll.count, at_most)))
             if deliveries or (not at_most and self.visible(lane)):
                 self._answer(poll, deliveries)
@@ -154,7 +159,7 @@ class World:
         message.receives += 1
         message.first_received_at = message.first_received_at or self.now
         self._hide(message, lane.lease)
-        content = Message("", message.id, lane.name, message.receives, {"type": message.type})
+        content = Message(message.body, message.id, lane.name, message.receives, {"type": message.type})
         return Delivery(content, message.sent_at, message.first_received_at, "", (message, message.receives))
 
     def _hide(self, message, seconds):
@@ -171,7 +176,15 @@ class Worker:
         self.world, self.group, self.exited_at = world, group, None
         broker = traits.BY_CLOUD[world.manifest.cloud]
         self.core = Core(world.app, world.manifest, group, broker, Observer(), world.random, world.now)
+        self.jobs_started = []
         self._wake_times, self._sure_until = set(), {}
+
+    @property
+    def parked(self):
+        return sum(len(buffer.parked) for buffer in self.core.buffers.values())
+
+    def levels(self):
+        return self.core.load.levels(self.world.now)
 
     def stop(self):
         self.tell(self.core.stop)
@@ -209,13 +222,14 @@ class Worker:
         start = SimpleNamespace(time=world.now, lane=message.lane, attempt=job.attempt, worker=self, message=message)
         start.held_lease = world.holds_lease(job.delivery)
         start.lanes_in_hand = self._lanes_in_hand()
+        self.jobs_started.append(job)
         world.starts.append(start)
         message.starts.append(start)
         if message.kills:
             world.clock.at(world.now + message.seconds, self.crash)
-        elif message.type != "known":
+        elif not world.app.handles(message.type):
             world.clock.at(world.now, self._end, job, Ending.UNKNOWN_TYPE)
-        elif len(message.starts) <= message.fails or message.lane in world.failing:
+        elif len(message.starts) <= message.fails or world.failing & {message.lane, message.type}:
             world.clock.at(world.now + 0.005, self._end, job, message.ending)
         else:
             world.clock.at(world.now + message.seconds, self._end, job, Ending.SUCCEEDED)
@@ -228,7 +242,7 @@ class Worker:
     def _end(self, job, ending):
         if ending is Ending.SUCCEEDED and self.exited_at is None:
             job.delivery.receipt[0].successes += 1
-        self.tell(self.core.ended, job, Result(ending))
+        self.tell(self.core.ended, job, Result(ending, retry_after=job.delivery.receipt[0].retry_after))
 
     def _request(self, request):
         world, is_poll = self.world, isinstance(request, Poll)

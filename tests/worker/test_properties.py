@@ -1,4 +1,4 @@
-"""What must hold under late, empty, failed and reordered replies, stops and crashes."""
+"""What must hold under late, empty, failed and reordered replies, outages, stops and crashes."""
 
 from random import Random
 
@@ -10,6 +10,7 @@ from support.world import DOWN, Trip, World
 
 LEASE = 10
 TROUBLE = 120  # seconds, after which all is well
+HANDLERS = {"mail": None, "sync": "crm", "export": "crm"}
 
 
 def rough_trip(random):
@@ -34,20 +35,39 @@ def send(world, lane):
             random.choices([0.001, 0.3, 4, 2.5 * LEASE], [10, 10, 2, 1])[0],
             random.choice([0] * 9 + [1, 99]),
         )
-        world.send(1, lane, seconds=seconds, fails=fails, ending=random.choice([Ending.FAILED, Ending.REJECTED]))
+        ending = random.choice([Ending.FAILED, Ending.REJECTED, Ending.OVERLOADED, Ending.DEFERRED])
+        script = {"seconds": seconds, "fails": fails, "ending": ending, "retry_after": random.choice([0, 0.5, 3])}
+        world.send(1, lane, type=random.choice(list(HANDLERS)), **script)
+
+
+def outage(world, kind):
+    world.failing.add(kind)
+    world.clock.at(min(TROUBLE, world.now + world.random.uniform(1, 60)), world.failing.discard, kind)
+
+
+def trickle(world):
+    """Only a success can show that poison is not an outage."""
+    if any(world.queues.values()):
+        for kind in HANDLERS:
+            world.send(1, "high", type=kind), world.send(1, "low", type=kind)
+        world.clock.at(world.now + 200, trickle, world)
 
 
 def played(seed):
     random = Random(seed)
     group = {"serves": ["high", "low"], "aging": False, "slots": random.choice([1, 2, 8]), "stopTimeout": "20s"}
     keys = {"lease": f"{LEASE}s", "retryDelay": "1s", "maxAttempts": random.choice([2, 3, 5])}
-    world = World(lane("high", group, **keys), lane("low", workers=False, **keys), seed=seed)
+    lanes, declared = [lane("high", group, **keys), lane("low", workers=False, **keys)], {"crm": {"rate": "3/s"}}
+    world = World(*lanes, seed=seed, handlers=HANDLERS, dependencies=random.choice([None, declared]))
     world.manifest = world.manifest.model_copy(update={"cloud": random.choice(["aws", "gcp", "azure"])})
     world.network = lambda action, lane: rough_trip(random) if world.now < TROUBLE else Trip()
     for _ in range(30):
         world.clock.at(random.uniform(0, TROUBLE), send, world, random.choice(["high", "low"]))
     for _ in range(4):
         world.clock.at(random.uniform(0, TROUBLE), stop_or_crash, world)
+    for kind in HANDLERS:
+        world.clock.at(random.uniform(0, TROUBLE), outage, world, kind)
+    world.clock.at(TROUBLE + 200, trickle, world)
     for _ in range(random.randint(1, 3)):
         world.start()
     world.run(TROUBLE)
@@ -63,3 +83,4 @@ def test_what_must_hold(seed):
     assert [start for start in world.starts if not start.held_lease] == []
     assert [message for message in world.dead_letters if not message.starts] == []
     assert [start for start in world.starts if start.lane == "low" and "high" in start.lanes_in_hand] == []
+    assert [worker.parked for worker in world.workers if worker.exited_at is None and worker.parked] == []

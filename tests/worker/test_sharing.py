@@ -169,3 +169,15 @@ def test_what_a_busy_worker_cannot_start_goes_to_an_idle_one():
     idle = world.start()
     world.run(5)
     assert [start.worker for message in behind for start in message.starts] == [idle] * 5
+
+
+@pytest.mark.parametrize("cloud", ["aws", "gcp", "azure"])
+@pytest.mark.parametrize("backlog", [195, 200, 204, 333])
+def test_low_gets_the_slots_soon_after_highs_backlog_ends(cloud, backlog):
+    world = World(lane("high", {"serves": ["high", "low"], "aging": False}), lane("low", workers=False), cloud=cloud)
+    world.run(1)
+    world.send(backlog, "high"), world.send(100, "low")
+    world.run(5)
+    world.start()
+    world.run_until(lambda: not world.queues["high"])
+    world.run_until_empty(within=3)

@@ -79,7 +79,7 @@ class Paced(Controller):
             self._successes += 1
             seconds = max(outcome.ended_at - outcome.started_at, 1e-4)
             self.job_time += (seconds - self.job_time) / min(self._successes, JOB_TIME_MEMORY)
-            self._bucket.rate = self._limit / self.job_time
+            self.limit = self._limit  # its pace and its floor follow the job time
 
     def skip_next_gap(self) -> None:
         self._bucket.give_back()

@@ -21,7 +21,9 @@ class Picker:
         for name in self._scheduler.order(now):
             buffer = self._buffers[name]
             new, parked = self._next_waiting(buffer, now), self._next_parked(buffer, now) if buffer.parked else None
-            job = parked if parked and buffer.parked_turns and not (new and new.is_suspect) else new
+            # A slow job was received for this very slot, and a suspect keeps the others from their turns.
+            can_wait = new is None or (buffer.is_quick and not new.is_suspect)
+            job = parked if parked and buffer.parked_turns and can_wait else new
             if not job and (parked or len(self._buffers) > 1) and is_receiving:  # noqa: SIM102
                 if self._poller.expects_messages(name, now):
                     return None

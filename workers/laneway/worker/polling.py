@@ -139,7 +139,9 @@ class Poller:
 
     def _open(self, queue: _Queue, count: int, free_slots: int, now: float) -> Poll:
         is_first = queue.answered_at == -math.inf
-        is_expected = queue.doubts < self._max_doubts or self.expects_messages(queue.buffer.lane.name, now)
+        # One that only stands by is not, or overlapping polls would keep each other's hopes up for ever.
+        is_worth_asking = not queue.polls and self.expects_messages(queue.buffer.lane.name, now)
+        is_expected = queue.doubts < self._max_doubts or is_worth_asking
         is_idle = not is_expected and free_slots > 0 and not any(self._competes(name, now) for name in self._queues)
         # A poll cannot be called off, so a long one is only for an idle worker. The first has to prove it healthy soon.
         wait = self._long_wait if is_idle and not is_first else self._short_wait
