@@ -5,9 +5,17 @@ from typing import NamedTuple
 
 from laneway.attempts import GROWTH, JITTER, MAX_DELAY
 from laneway.brokers.traits import BY_CLOUD
+from laneway.worker.parking import most_parked
 from laneway_infra.durations import MINUTE, format_rate
 from laneway_infra.durations import format_duration as format_duration
-from laneway_infra.sizing import SPARE_RECEIVES, TARGET_UTILISATION, DependencySizing, GroupSizing, LaneSizing
+from laneway_infra.sizing import (
+    SPARE_RECEIVES,
+    TARGET_UTILISATION,
+    DependencySizing,
+    GroupSizing,
+    LaneSizing,
+    manifest_for,
+)
 
 AS_SET = "as the stack file sets it"
 
@@ -48,14 +56,12 @@ def explain_lane(sizing: LaneSizing) -> Iterator[Setting]:
         "maxAttempts is 1, so nothing is delivered again" if lane.max_attempts == 1 else spare,
     )
     yield _time("outage ridden out", sizing.outage_survived, "by the retry delays alone; parking outlasts any")
-    groups = [sizing.stack.groups[group] for group in sizing.stack.groups_serving(lane.name)]
-    most, reason = (
-        BY_CLOUD[sizing.stack.cloud].parking_limit(sum(group.max for group in groups)),
-        "within the broker's limits",
+    manifest = manifest_for(sizing.stack, "", "", {other.name: ("", "") for other in sizing.stack.lanes})
+    most = most_parked(manifest, lane.name, BY_CLOUD[sizing.stack.cloud])
+    bound = (
+        "its slots, since a deploy would dead-letter them" if lane.max_attempts == 1 else "within the broker's limits"
     )
-    if lane.max_attempts == 1:
-        most, reason = max(group.slots for group in groups), "its slots, since a deploy would dead-letter them"
-    yield Setting("parked at most", most, f"{most:,}", f"by each worker; {reason}")
+    yield Setting("parked at most", most, f"{most:,}", f"by each worker; {bound}")
     yield _time("age alarm", sizing.age_threshold, "targetWait + jobTime + the early retries, which count as age")
     yield _time(
         "time to a page", sizing.time_to_page, "from a message's sending: that age, the alarm's window, metric lag"

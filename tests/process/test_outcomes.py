@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from support import lane, wait_until
@@ -82,3 +84,25 @@ def test_a_job_that_runs_longer_than_its_lease_runs_once(deploy):
     system.wait_for("done", 2)
     system.wait_until_empty()
     assert [job.attempt for job in system.events("start")] == [1, 1]
+
+
+def test_a_deferred_message_outlasts_its_lease_and_spends_no_attempt(deploy):
+    system = deploy(lane(lease="2s"))
+    system.start()
+    system.send(deferUntil=time.time() + 5)
+    system.wait_for("done")
+    assert [job.attempt for job in system.events("start")] == [1, 1]
+
+
+def test_a_dead_dependency_is_logged_and_parked_while_other_types_run(deploy):
+    system = deploy(lane(lease="2s"))
+    system.touch("outage")
+    worker = system.start()
+    system.send(30, dependent=True)
+    system.send(20, type="echo")
+    system.wait_for("done", 20)
+    (line, *_) = wait_until(lambda: worker.logged("a dependency is down"))
+    assert (line["lane"], line["dependency"]) == ("jobs", "handler:script")
+    (system.directory / "outage").unlink()
+    system.wait_for("done", 43, timeout=60)  # all but the first few, which wait out a retry delay
+    assert not system.dead_letters()

@@ -4,10 +4,11 @@ import asyncio
 import contextvars
 import gc
 import weakref
+from datetime import timedelta
 
 import pytest
 
-from laneway import App, Message, Overloaded, Reject
+from laneway import App, Defer, Message, Overloaded, Reject
 from laneway.running.redaction import Redactor
 from laneway.running.runner import Runner
 
@@ -133,3 +134,29 @@ def test_a_context_variable_does_not_reach_the_next_job(kind):
 
     results_of(kind(handler), times=2)
     assert seen == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("error", "ending", "seconds"),
+    [
+        (Defer(30), "deferred", 30),
+        (Defer("30"), "deferred", 30),
+        (Defer(-1), "deferred", 0),
+        (Defer(timedelta(minutes=2)), "deferred", 120),
+        (ExceptionGroup("tasks", [Defer(5), Defer(9)]), "deferred", 9),
+        (ExceptionGroup("tasks", [Defer(5), Reject("no")]), "rejected", 0),
+        (ExceptionGroup("tasks", [Defer(5), KeyError()]), "failed", 0),
+    ],
+)
+def test_a_deferral_carries_its_time_unless_something_else_went_wrong(error, ending, seconds):
+    def handler(message):
+        raise error
+
+    (result,) = results_of(handler)
+    assert (result.ending, result.retry_after) == (ending, seconds)
+
+
+@pytest.mark.parametrize("seconds", [None, "soon", float("nan")])
+def test_a_deferral_needs_a_time(seconds):
+    with pytest.raises(TypeError, match="seconds or a timedelta"):
+        Defer(seconds)

@@ -103,8 +103,9 @@ class Figures:
 
     @property
     def drain(self):
-        """Seconds from the fault's end until nothing is visible."""
-        return next((sample.time for sample in self._after if not sample.visible), math.inf) - self._end
+        """Seconds from the fault's end until nothing is visible or parked."""
+        pairs = zip(self._after, self._run.group_samples[self._lane][-len(self._after) :], strict=True)
+        return next((lane.time for lane, group in pairs if not lane.visible + group.parked), math.inf) - self._end
 
     @property
     def _after(self):

@@ -129,12 +129,11 @@ def test_one_message_wakes_a_group_and_its_job_keeps_it_awake():
     assert not run.firings
 
 
-def test_a_backoff_stops_holding_a_group_once_its_lane_is_empty():
-    run = play(
-        {"duration": "3h", "traffic": {"count": 30}, "faults": {"errors": "100%"}}, fleet(1, 4, "1s", "1h", min=0)
-    )
-    assert max(sample.backoff for sample in run.group_samples["jobs"]) > 0.9
-    assert sizes(run)[-1] == 0
+def test_a_worker_stays_for_its_parked_messages_and_goes_once_its_lane_is_empty():
+    scenario = {"duration": "3h", "traffic": {"count": 30}, "faults": {"errors": "100%", "for": "2h"}}
+    run = play(scenario, fleet(1, 4, "1s", "1h", min=0, max=3))
+    assert (sizes(run, end=2 * HOUR), sizes(run)[-1]) == ([0, 1], 0)
+    assert run.lanes["jobs"].counts.succeeded == 30
 
 
 def test_a_queue_that_has_gone_quiet_wakes_within_the_time_that_check_gives():
@@ -171,3 +170,33 @@ def test_a_forecast_has_workers_ready_for_the_second_days_peak():
     run = play(scenario, fleet(1, 4, "10s", max=8, predictive=True))
     assert sizes(run, end=2 * HOUR + MINUTE)[-1] == 1
     assert sizes(run, end=26 * HOUR + MINUTE)[-1] >= 4
+
+
+def mixed(healthy, fault):
+    traffic = [{"type": "mail", "rate": "30%"}, {"type": "sms", "rate": "20%"}, *healthy]
+    return {"duration": "45m", "traffic": traffic, "faults": [NOISE, {"type": "mail", "from": "5m", **fault}]}
+
+
+@pytest.mark.parametrize("fault", [{"errors": "100%"}, {"quota": "10%", "overloaded": True}], ids=["outage", "quota"])
+def test_one_dependency_in_trouble_adds_no_worker_and_is_reported(fault):
+    run = play(mixed([], fault), fleet(2, 8, "2s", max=10))
+    assert sizes(run) == [2]
+    assert "backing-off" in {firing.alarm.kind for firing in run.firings}
+
+
+@pytest.mark.parametrize("fault", [{"errors": "100%"}, {"quota": "10%", "overloaded": True}], ids=["outage", "quota"])
+def test_it_does_not_keep_a_surge_of_healthy_work_from_getting_workers(fault):
+    run = play(mixed([{"type": "sms", "rate": "150%", "from": "15m"}], fault), fleet(2, 8, "2s", max=10))
+    assert 4 <= sizes(run)[-1] <= 7  # it needs 3.4 fully busy
+    sms = run.minutes[-1]["jobs", "sms"]
+    assert sms.succeeded > 0.99 * sms.sent
+
+
+@pytest.mark.parametrize("others", [[], [{"type": "sms", "rate": "10%"}]], ids=["alone", "amid other work"])
+def test_waiting_for_a_declared_rate_grows_the_group_until_it_keeps_up(others):
+    traffic = [{"dependency": "crm", "rate": "4/s"}, *others]
+    scenario = {"duration": "1h", "traffic": traffic, "dependencies": {"crm": {"rate": "6/s"}}}
+    run = play(scenario, fleet(1, 4, "200ms", max=6))
+    assert sizes(run)[-1] >= 5
+    crm = run.minutes[-1]["jobs", "crm"]
+    assert crm.succeeded > 0.98 * crm.sent

@@ -94,3 +94,28 @@ def test_every_problem_is_reported_at_once_with_its_key_value_and_way_out():
 def test_a_run_that_cannot_be_played_is_refused(changes, words):
     with pytest.raises(LanewayError, match=words):
         play("steady", DEV, **changes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"faults": {"dependency": "mailr", "errors": "5%"}}, "matches no traffic. Did you mean mailer"),
+        ({"faults": {"type": "post", "errors": "5%"}}, "matches no traffic. Choose from mail, sms"),
+        ({"dependencies": {"crm": {"rate": "10/s"}}}, "is called by no traffic"),
+        ({"dependencies": {"mailer": {"rate": 10}}}, "dependencies.mailer.rate: 10 is not a rate"),
+        ({"deploys": ["2h"]}, "after the scenario's end"),
+        (
+            {"faults": [], "traffic": [{"type": "mail", "dependency": "a", "count": 1}, {"type": "mail", "count": 1}]},
+            "has another dependency in an earlier entry",
+        ),
+    ],
+)
+def test_types_and_dependencies_that_do_not_fit_are_refused(changes, words):
+    with pytest.raises(LanewayError, match=words):
+        play("type-outage", DEV, **changes)
+
+
+def test_results_are_given_for_each_type():
+    types = LaneResult.of(play("type-outage", fleet(1, 4, "2s"), duration="15m"), "jobs").types
+    assert types["mail"].late > 100
+    assert (types["sms"].late, types["sms"].dead_letters, types["mail"].dead_letters) == (0, 0, 0)

@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from laneway import App, Overloaded, Reject
+from laneway import App, Defer, Overloaded, Reject
 
 DIRECTORY = Path(os.environ["TEST_DIRECTORY"])
 app = App()
@@ -45,12 +45,14 @@ def follow(message):
         raise Reject(script["reject"])
     if "retryAfter" in script and message.attempt == 1:
         raise Overloaded("throttled", retry_after=script["retryAfter"])
+    if time.time() < script.get("deferUntil", 0):
+        raise Defer(script["deferUntil"] - time.time())
     if "exit" in script:
         sys.exit(script["exit"])
     note("done", message, name=script.get("name"))
 
 
-@app.handler("dependent")
+@app.handler("dependent", dependency="api")
 def call_the_dependency(message):
     script = message.json()
     note("start", message, waited=time.time() - script["sentAt"])

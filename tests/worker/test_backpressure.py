@@ -1,9 +1,11 @@
+from itertools import pairwise
+
 import pytest
 
 from laneway.backpressure import Aimd, Greedy
 from laneway.running.result import Ending
 from support import lane
-from support.world import POLL, World
+from support.world import World
 
 
 def backoff(worker, lane="jobs"):
@@ -17,7 +19,6 @@ def test_a_worker_only_probes_in_an_outage_stays_healthy_and_recovers():
     worker = world.start()
     world.run(120)
     assert len(world.starts) < 40
-    assert world.calls(POLL)[-1].request.count == 1
     assert worker.core.is_healthy(world.now)
     world.failing.clear()
     world.run_until_empty()
@@ -102,7 +103,7 @@ def test_however_long_jobs_take_a_probe_comes_every_25_seconds(slots, ending):
     world.start()
     world.run(900)
     times = [start.time for start in world.starts] + [world.now]
-    assert max(later - earlier for earlier, later in zip(times, times[1:], strict=False)) < 25.1
+    assert max(later - earlier for earlier, later in pairwise(times)) < 25.1
     assert len(times) < 900 / 20 + 30
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from laneway.running.result import Ending
 from support import lane
 from support.world import World
 
@@ -63,15 +64,25 @@ def test_a_rate_that_is_never_reached_costs_no_speed():
     assert worlds[0].now == pytest.approx(worlds[1].now, rel=0.05)
 
 
-def test_workers_that_are_added_later_get_some_of_a_parked_backlog():
-    world = limited(lane(workers={"max": 4}), rate="24/min")
-    world.send(400, type="sync")
+@pytest.mark.parametrize("attempts", [3, 5])
+def test_workers_that_are_added_later_get_some_of_a_parked_backlog(attempts):
+    world = limited(lane(workers={"max": 4}, targetWait="1m", maxAttempts=attempts), rate="24/min")
+    world.send(200, type="sync")
     world.start()
-    world.run(300)
+    world.run(60)
     for _ in range(3):
         world.start()
-    world.run_until_empty(within=2400)  # the first worker alone would take 4,000 s
+    world.run_until_empty(within=1000)  # the first worker alone would take 2,000 s
     assert max(message.receives for message in world.messages) <= 3
+
+
+def test_deferrals_take_half_of_the_rate_at_most():
+    world = limited(lane())
+    world.send(600, type="sync", ending=Ending.DEFERRED, fails=999, retry_after=1)
+    world.start()
+    world.run(130)
+    fresh = world.send(100, type="lookup")
+    world.run_until(lambda: all(message.successes for message in fresh), within=21)
 
 
 def test_an_urgent_message_that_waited_for_its_turn_is_not_stuck_behind_long_jobs():

@@ -3,6 +3,7 @@
 import pytest
 
 from laneway.attempts import Action
+from laneway.brokers.traits import SQS
 from laneway.running.result import Ending
 from laneway.worker import parking
 from laneway_infra.durations import HOUR
@@ -51,8 +52,10 @@ def test_afterwards_the_parked_backlog_and_new_work_take_turns(seconds):
 
 def test_a_lane_with_one_dependency_stays_in_its_queue():
     lanes = lane("high", {"serves": ["high", "low"]}, types=["mail"]), lane("low", workers=False)
-    _, worker = in_an_outage(500, *lanes)
-    assert worker.parked < 15
+    world, worker = in_an_outage(1500, *lanes)
+    assert worker.parked < 70
+    world.run(HOUR)
+    assert worker.parked < 750
 
 
 def test_past_the_brokers_bound_it_stops_receiving_and_says_that_it_holds_the_group():
@@ -73,8 +76,6 @@ def test_large_bodies_reach_the_bound_sooner():
 
 @pytest.mark.parametrize(("most_workers", "each"), [(1, 20_000), (10, 10_000), (100, 1000), (1000, 1000)])
 def test_a_group_shares_what_sqs_allows_in_flight(most_workers, each):
-    from laneway.brokers.traits import SQS
-
     assert parking.most_parked(World(lane(workers={"max": most_workers})).manifest, "jobs", SQS) == each
 
 
@@ -221,3 +222,58 @@ def test_a_dead_dependency_holds_the_group_only_while_slots_are_free():
         world.run(1)
         levels = worker.levels()
     assert (levels["Backoff"], levels["Utilisation"], levels["Parked"] >= 99) == (0, 1, True)
+
+
+def test_suspects_sit_out_an_outage_without_stopping_the_lane():
+    world = World(lane(maxAttempts=3), handlers=TWO)
+    world.failing.add("mail")
+    world.run(1)
+    world.send(400, type="mail", receives=3)
+    texts = world.send(20, type="sms")
+    world.start()
+    world.run_until(lambda: all(text.successes for text in texts), within=30)
+    world.run(600)
+    world.failing.clear()
+    world.run_until_empty(within=120)
+    assert not world.dead_letters
+
+
+@pytest.mark.parametrize("seconds", [10, 300])
+def test_a_long_job_does_not_keep_its_dependency_down(seconds):
+    world = World(lane(timeout="1h", retryDelay="1s"), handlers={"export": "api", "mail": "api"})
+    world.send(type="export", seconds=1800)
+    world.start()
+    world.run(1)
+    world.failing.add("mail")
+    mail = world.send(50, type="mail")
+    world.run(seconds)
+    world.failing.clear()
+    world.run_until(lambda: all(message.successes for message in mail), within=45)
+
+
+def test_the_probes_get_past_a_batch_of_poison_in_minutes():
+    world = World(lane())
+    world.send(200, fails=9999)
+    good = world.send(50)
+    world.start()
+    world.run_until(lambda: any(message.successes for message in good), within=600)
+
+
+@pytest.mark.parametrize("script", [DEFERS | {"retry_after": 60}, {"fails": 1}], ids=["deferred", "failed once"])
+def test_a_good_message_among_parked_poison_gets_its_probe(script):
+    world = World(lane(retryDelay="60s"))
+    world.start()
+    (good,) = world.send(**script)
+    world.run(1)
+    world.send()
+    world.run(1)
+    world.send(10, fails=9999)
+    world.run_until(lambda: good.successes, within=300)
+
+
+def test_a_worker_that_is_full_of_deferred_messages_asks_for_another():
+    world = World(lane(), cloud="azure")
+    world.send(600, **DEFERS, retry_after=900)
+    worker = world.start()
+    world.run(60)
+    assert (worker.levels()["Utilisation"], worker.levels()["Backoff"]) == (1, 0)

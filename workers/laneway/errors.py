@@ -1,5 +1,6 @@
 """What handlers raise to Laneway, and what Laneway raises to its callers."""
 
+import math
 from datetime import timedelta
 
 
@@ -29,7 +30,9 @@ class Defer(Exception):
         try:
             self.seconds = seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)
         except (TypeError, ValueError):
-            raise TypeError(f"Defer takes seconds or a timedelta, as in Defer(30), and got {seconds!r:.100}") from None
+            self.seconds = math.nan
+        if math.isnan(self.seconds):
+            raise TypeError(f"Defer takes seconds or a timedelta, as in Defer(30), and got {seconds!r:.100}")
 
 
 class UnknownType(Exception):

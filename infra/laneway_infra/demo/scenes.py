@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from laneway import PublishError
-from laneway_infra.demo.handlers import JOB_TIME
-from laneway_infra.demo.stage import CATALOGUE_IMPORT, ORDER_SERVICE, ROUTINE, URGENT, Stage
+from laneway_infra.demo.handlers import JOB_TIME, ROUTINE, URGENT
+from laneway_infra.demo.stage import CATALOGUE_IMPORT, ORDER_SERVICE, Stage
 
 TOLERANCE = 0.2
 SALE_RATE = 12
@@ -103,6 +103,19 @@ def outage(greedy: Stage, ours: Stage) -> list[Measure]:
     ]
 
 
+def one_dependency_dies(stage: Stage) -> list[Measure]:
+    with stage.outage():
+        stage.send(ROUTINE, 100)
+        stage.send_steadily(URGENT, 4, seconds=10)
+        stage.wait_for("the password resets", lambda: len(stage.jobs(URGENT)) >= 40)
+    stage.wait_for("the queue to drain", lambda: not stage.unfinished())
+    wait, dead = max(job.ended_at - job.sent_at - JOB_TIME for job in stage.jobs(URGENT)), stage.dead_letters()
+    return [
+        Measure("resets' longest wait", "under 5 s", f"{wait:.2f} s", wait < 5),
+        Measure("dead letters", "none", str(dead), dead == 0),
+    ]
+
+
 def _about(what: str, expected: float, measured: float, unit: str) -> Measure:
     passed = abs(measured - expected) <= TOLERANCE * expected
     return Measure(what, f"{expected:g}{unit}", f"{measured:.1f}{unit}", passed)
@@ -186,5 +199,12 @@ SCENES = [
         45,
         outage,
         [_one_queue(backpressure=ours, retryDelay="1s", maxAttempts=4) for ours in (False, True)],
+    ),
+    Scene(
+        "one-dependency",
+        "The catalogue is down, with 100 jobs ahead of the resets",
+        38,
+        one_dependency_dies,
+        [_one_queue(targetWait="5s")],
     ),
 ]

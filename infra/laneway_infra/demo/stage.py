@@ -17,7 +17,6 @@ T = TypeVar("T")
 
 ORDER_SERVICE = "order-service"
 CATALOGUE_IMPORT = "catalogue-import"
-URGENT, ROUTINE = "password_reset", "catalogue_update"
 
 
 class Job(NamedTuple):
@@ -50,7 +49,7 @@ class Stage:
         self.pause = sandbox.processes.pause
 
     def send(self, kind: str, count: int = 1, *, sender: str | None = None) -> None:
-        publisher = self._senders[sender or (ORDER_SERVICE if kind == URGENT else CATALOGUE_IMPORT)]
+        publisher = self._senders[sender or (ORDER_SERVICE if kind == handlers.URGENT else CATALOGUE_IMPORT)]
         publisher.send_batch([Outgoing({"sentAt": time.time()}, kind)] * count)
 
     def send_steadily(self, kind: str, rate: int, seconds: int) -> None:

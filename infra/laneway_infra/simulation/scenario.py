@@ -213,6 +213,8 @@ def _misfit_types(scenario: Scenario, stack: Stack) -> Iterator[Problem]:
         if calls.setdefault(traffic.message_type, traffic.dependency) != traffic.dependency:
             words = "has another dependency in an earlier entry. A type has one handler, so give it the same in each."
             yield Problem(("traffic", index, "type"), words, traffic.message_type)
+    for name in stack.dependencies.keys() - calls.values() if scenario.dependencies else ():
+        yield Problem(("dependencies", name), "is called by no traffic. Give an entry that dependency, or take it out.")
     flows = [(lane.name, x) for lane in stack.lanes for x in scenario.traffic if x.lane in (None, lane.name)]
     for index, fault in enumerate(scenario.faults):
         if (fault.type or fault.dependency) and not any(fault.strikes(*flow) for flow in flows):

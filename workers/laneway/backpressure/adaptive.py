@@ -113,7 +113,10 @@ class Adaptive(Paced):
             baseline.excuse(0)
         timed_out = not outcome.overloaded and baseline.slowness(outcome) > 0
         in_use = self.starts_a_second * (baseline.job_time if timed_out else self.job_time)  # by Little's law
-        self.limit = FIRST_CUT * min(self.slots_allowed, in_use)
+        if outcome.overloaded and self._precedence:  # one refusal may be a lower lane's doing
+            self.limit = self.slots_allowed
+        else:
+            self.limit = FIRST_CUT * min(self.slots_allowed, in_use)
         self._spell = _Spell(now, self.limit / DEEPEST_CUT, timed_out, now if outcome.overloaded else None)
 
     # Steering

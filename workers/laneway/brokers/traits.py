@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-LEAST_SHARE = 1000  # of a limit on messages in flight, since a group's `max` may be far above the workers that run
-
 
 @dataclass(frozen=True)
 class Traits:
@@ -13,12 +11,6 @@ class Traits:
     most_parked: int = 20_000  # by one worker from one lane. Each takes a few kilobytes, beside its body
     most_in_flight: int | None = None  # that all workers together may park, where the broker has a limit
     longest_lease: int = 600  # that a renewal may ask for; 0 where it cannot choose
-
-    def parking_limit(self, workers: int) -> int:
-        """For each of so many that may serve a lane."""
-        if self.most_in_flight is None:
-            return self.most_parked
-        return min(self.most_parked, max(LEAST_SHARE, self.most_in_flight // workers))
 
 
 # A poll of 0 seconds would look at only some of its servers. A queue has about 120,000 messages in flight at most,

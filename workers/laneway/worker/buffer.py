@@ -52,14 +52,19 @@ class LaneBuffer:
         if self.parked.wake_at <= now:
             for job in self.parked.wake(now):
                 self.gates.watch(job)
-        if self.gates.watched:
-            self.gates.refresh(now)
-            for job in [job for job in self.waiting if not self.has_permit(job, now)]:
-                self.waiting.remove(job)
-                if job.is_suspect:
-                    self.set_aside(job)
-                else:
-                    self._park(job, self.gates.of(job).held, now)
+        if not self.gates.watched:
+            return
+        self.gates.refresh(now)
+        for job in [job for job in self.waiting if not self.has_permit(job, now)]:
+            self.waiting.remove(job)
+            if job.is_suspect:
+                self.set_aside(job)
+            else:
+                self._park(job, self.gates.of(job).held, now)
+        # Those that another deploy would leave with no receive stay aside, where they soon stop the receiving.
+        for job in [job for job in self.suspects if self.gates.of(job).is_down and job.spare_receives > 1]:
+            self.suspects.remove(job)
+            self._park(job, self.gates.of(job).suspects, now)
 
     def wake_at(self, now: float) -> float:
         return min(self.parked.wake_at, self.gates.resumes_at(now))
@@ -73,7 +78,7 @@ class LaneBuffer:
             return 0
         if not self.gates.watched:
             return math.inf
-        return self.gates.room(self.slots / max(self.expected_job_time, 1e-6), now)
+        return min(self.parked.room, self.gates.room(self.slots / max(self.expected_job_time, 1e-6), now))
 
     def has_work(self, now: float) -> bool:
         return bool(self.waiting) or any(self.runnable_parked(now))
@@ -83,6 +88,10 @@ class LaneBuffer:
         for gate in self.gates.watched:
             if (gate.backlog or gate.deferred) and gate.permits(now) > 0 and (job := gate.next_parked()):
                 yield job
+
+    def runnable_suspects(self, now: float) -> list[Job]:
+        parked = [next(iter(gate.suspects)) for gate in self.gates.watched if gate.suspects]
+        return [job for job in (*self.suspects, *parked) if self.has_permit(job, now)]
 
     def next_in_line(self) -> list[Job]:
         """The parked jobs with no backlog to speak of behind them."""
@@ -96,21 +105,20 @@ class LaneBuffer:
 
     def admit(self, job: Job, now: float) -> None:
         gate = self.gates.of(job)
-        if gate not in self.gates.watched:
+        if (line := gate.line_for(job)) is None:
             self.waiting.append(job)
-        elif gate.is_down and gate.has_failed_before(job):
-            self._park(job, gate.doubtful, now)
-        elif gate.held if gate.is_down else gate.backlog:
-            self._park(job, gate.held, now)
-            self._earn_a_turn()
-        else:
-            self.waiting.append(job)
+            return
+        self._park(job, line, now)
+        self._earn_a_turn()
+        if line is gate.held:
+            gate.held_one()
 
     def set_aside(self, job: Job) -> None:
         job.state = State.SUSPECT
         self.suspects.append(job)
 
     def put_first(self, job: Job) -> None:
+        job.was_held_up |= job.state is State.PARKED
         self.withdraw(job)
         job.state = State.WAITING
         self.waiting.appendleft(job)
@@ -137,11 +145,11 @@ class LaneBuffer:
         job.state, job.started_at = State.RUNNING, now
         job.runs += 1
         self.running[job] = None
-        gate.started(now)
+        gate.started(job, now)
 
     def end(self, job: Job, ending: Ending, now: float) -> None:
         del self.running[job]
-        self.gates.of(job).ended(now)
+        self.gates.of(job).ended(job, now)
         # Failures are often instant, and must not pass for jobs quick enough to receive in batches.
         if ending is Ending.SUCCEEDED or ending is Ending.TIMED_OUT:
             seconds = now - job.started_at

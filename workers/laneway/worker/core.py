@@ -150,6 +150,10 @@ class Core:
                 buffer.refresh(now)
         if is_receiving:
             effects += self._poller.open(max(0, self._free_slots), now)
+        self._schedule_next(now)
+        return effects
+
+    def _schedule_next(self, now: float) -> None:
         self._plan_at, parked = self._poller.wake_at(now), 0
         for buffer in self.buffers.values():
             if buffer.parked or buffer.gates.watched:
@@ -157,7 +161,6 @@ class Core:
         if (not_running := len(self._jobs) - (self._group.slots - self._free_slots)) > 0:
             can_wait = not_running == parked and self._free_slots > 0 and not self._drain.has_begun
             self._review_at = min(self._review_at, now + (SWEEP_EVERY if can_wait else REVIEW_EVERY))
-        return effects
 
     # How it stands
 
@@ -214,8 +217,8 @@ class Core:
             self._turns.update(self._leases)
         ready: list[Job] = []
         for buffer in self.buffers.values():
-            if buffer.suspects:
-                ready += [job for job in buffer.suspects if buffer.has_permit(job, now)]
+            if buffer.suspects or buffer.parked:
+                ready += buffer.runnable_suspects(now)
         if job := self._turns.take(ready, now):
             self.buffers[job.lane.name].put_first(job)
 
@@ -268,15 +271,13 @@ class Core:
         if sweeps:
             self._sweep_at = now + SWEEP_EVERY
         for buffer in self.buffers.values():
-            for job in [*buffer.waiting, *buffer.suspects, *(buffer.parked if sweeps else buffer.next_in_line())]:
-                if self._should_hand_back(job, buffer, now):
-                    delay = handing_back.delay_for(job, buffer.gates.of(job), now)
-                    buffer.withdraw(job)
-                    self._observer.handed_back(job, now)
-                    self._settle(job, Settlement(Action.RETRY, delay), now)
+            jobs = [*buffer.waiting, *buffer.suspects, *(buffer.parked if sweeps else buffer.next_in_line())]
+            for job, goes_back in [(job, self._should_hand_back(job, buffer, now)) for job in jobs]:
+                if goes_back:
+                    self._hand_back(job, buffer, now)
                 elif self._drain.is_last_chance(job, buffer.expected_job_time, now) and self._leases.is_live(job, now):
                     last_chances.append(self._start(job, now))
-            if buffer.parked.fullness_has_changed():
+            if buffer.parked.update_crowding():
                 self._observer.parking_changed(buffer.lane.name, is_full=buffer.parked.is_crowded)
         return last_chances
 
@@ -301,7 +302,8 @@ class Core:
 
     def _review_undecided(self, job: Job, now: float) -> None:
         (result, ended_at), gate = self._undecided[job], self.buffers[job.lane.name].gates.of(job)
-        more_are_coming = self._poller.has_backlog(job.lane.name) and not self.is_draining
+        is_receiving = self._poller.has_backlog(job.lane.name) and not self.is_draining
+        more_are_coming = is_receiving or bool(self.buffers[job.lane.name].suspects)
         if now >= self._drain.deadline or not gate.is_worth_awaiting(now - ended_at, more_are_coming=more_are_coming):
             del self._undecided[job]
             settlement = self._decide(job, result)
@@ -323,3 +325,9 @@ class Core:
             return False
         since = job.received_at + 2 * self._poller.latency
         return handing_back.has_waited_too_long_for_a_slot(job, since, now)
+
+    def _hand_back(self, job: Job, buffer: LaneBuffer, now: float) -> None:
+        delay = handing_back.delay_for(job, buffer.gates.of(job), now)
+        buffer.withdraw(job)
+        self._observer.handed_back(job, now)
+        self._settle(job, Settlement(Action.RETRY, delay), now)

@@ -39,7 +39,7 @@ class Gates:
         self.watched: dict[Gate, None] = {}
         self.all_are_limited = False
         self._settings, self._rates, self._backpressure = settings, rates, backpressure
-        self._own = Throttle(app.controller(settings)) if app.controller and backpressure else None
+        self._own = Throttle(app.controller(settings), is_apps_own=True) if app.controller and backpressure else None
         self._ungated = Gate(Throttle(Greedy(settings)))
         self._gates: dict[str, Gate] = {}
         for dependency in sorted(expected):

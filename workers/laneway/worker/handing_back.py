@@ -1,5 +1,7 @@
 """When a job that has not started is better off back in its queue. That costs a receive, so it is not done lightly."""
 
+import math
+
 from laneway.attempts import retry_delay
 from laneway.worker.gate import Gate
 from laneway.worker.job import Job, State
@@ -7,8 +9,8 @@ from laneway.worker.polling import LONG_POLL
 
 MAX_HOLD = 2.0  # for a new message that finds no slot
 LONGEST_LEASE = 11.9 * 3600  # SQS hides a message for 12 hours from its receive at most, however often it is renewed
-SHARE_OUT_AFTER = 900  # a backlog for a declared rate, so that workers that were added meanwhile get some of it
-SHARE_OUTS = 2
+# A backlog for a declared rate goes back once or twice, so that workers that were added meanwhile get some of it.
+SHARE_OUT_AFTER = {1: 180, 2: 900}  # seconds, by attempt
 
 
 def has_waited_too_long_for_a_slot(job: Job, since: float, now: float) -> bool:
@@ -22,8 +24,10 @@ def has_been_held_too_long(job: Job, gate: Gate, now: float) -> bool:
     held = now - job.received_at
     if held + job.lane.timeout > LONGEST_LEASE:
         return True
-    waits_for_the_rate = gate.rate is not None and not gate.is_limited and job in gate.held
-    return waits_for_the_rate and held > SHARE_OUT_AFTER and job.attempt <= min(SHARE_OUTS, job.lane.max_attempts - 3)
+    if not gate.rate or gate.is_limited or job not in gate.held or job.lane.max_attempts - job.attempt < 2:
+        return False
+    would_be_late = gate.backlog / gate.rate.rate > max(job.lane.target_wait / 2, SHARE_OUT_AFTER[1])
+    return would_be_late and held > SHARE_OUT_AFTER.get(job.attempt, math.inf)
 
 
 def delay_for(job: Job, gate: Gate, now: float) -> float:

@@ -37,6 +37,8 @@ class Load:
         for buffer in (self._own, *self._shared):
             running += len(buffer.running)
             parked += len(buffer.parked)
+            if buffer.parked.fullness >= NEARLY_FULL and not self._backoff(buffer, now):
+                return 1  # of deferred messages, and another worker brings more room
             for gate in buffer.gates.watched:
                 if gate.rate and gate.backlog and not gate.is_limited and not gate.rate.tokens(now):
                     return 1  # its share of a declared rate is used up, and only another worker brings more

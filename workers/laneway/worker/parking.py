@@ -11,6 +11,7 @@ from laneway.worker.gate import Line
 from laneway.worker.job import Job, State
 
 MAX_TEXT = 64_000_000  # characters of bodies and attributes in one worker, shared evenly by its lanes
+LEAST_SHARE = 1000  # of a limit on messages in flight, since a group's `max` may be far above the workers that run
 NEARLY_FULL = 0.9
 
 
@@ -19,7 +20,10 @@ def most_parked(manifest: Manifest, lane: str, broker: Traits) -> int:
     groups = [group for group in manifest.groups if lane in group.serves]
     if manifest.lane(lane).max_receives == 1:  # a deploy would dead-letter them all
         return max(group.slots for group in groups)
-    return broker.parking_limit(sum(group.max_workers or 1 for group in groups))
+    if broker.most_in_flight is None:
+        return broker.most_parked
+    share = broker.most_in_flight // sum(group.max_workers or 1 for group in groups)
+    return min(max(share, LEAST_SHARE), broker.most_parked)
 
 
 class Parking:
@@ -42,11 +46,15 @@ class Parking:
         return max(len(self._lines) / self._most_jobs, self._text / self._most_text) if self._lines else 0
 
     @property
+    def room(self) -> int:
+        return self._most_jobs - len(self._lines)
+
+    @property
     def wake_at(self) -> float:
         return self._timers[0][0] if self._timers else math.inf
 
-    def fullness_has_changed(self) -> bool:
-        """It is crowded from nearly full until half empty, so that this does not flap."""
+    def update_crowding(self) -> bool:
+        """Returns whether it has changed. It lasts from nearly full until half empty, so that it does not flap."""
         was_crowded = self.is_crowded
         self.is_crowded = self.fullness >= (0.5 if was_crowded else NEARLY_FULL)
         return self.is_crowded != was_crowded

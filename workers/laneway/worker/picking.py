@@ -20,13 +20,14 @@ class Picker:
     def next_job(self, free_slots: int, now: float, *, is_receiving: bool) -> Job | None:
         for name in self._scheduler.order(now):
             buffer = self._buffers[name]
-            new, parked = self._next_waiting(buffer, now), self._next_parked(buffer, now) if buffer.parked else None
+            new = self._next_waiting(buffer, now)
+            parked = self._next_parked(buffer, now) if buffer.parked else None
             # A slow job was received for this very slot, and a suspect keeps the others from their turns.
             can_wait = new is None or (buffer.is_quick and not new.is_suspect)
             job = parked if parked and buffer.parked_turns and can_wait else new
-            if not job and (parked or len(self._buffers) > 1) and is_receiving:  # noqa: SIM102
-                if self._poller.expects_messages(name, now):
-                    return None
+            has_a_rival = parked or len(self._buffers) > 1
+            if not job and has_a_rival and is_receiving and self._poller.expects_messages(name, now):
+                return None
             if job := job or parked:
                 return None if self.must_leave_the_slot(job, free_slots, now) else job
         return None
@@ -52,7 +53,7 @@ class Picker:
     def _next_parked(self, buffer: LaneBuffer, now: float) -> Job | None:
         """From the dependency with the fewest jobs running, so that one's backlog does not hold up another's."""
         jobs = [job for job in buffer.runnable_parked(now) if self._can_start(job, buffer, now)]
-        return min(jobs, key=lambda job: (buffer.gates.of(job).running, job.ready_at), default=None)
+        return min(jobs, key=lambda job: (len(buffer.gates.of(job).running), job.ready_at), default=None)
 
     def _can_start(self, job: Job, buffer: LaneBuffer, now: float) -> bool:
         return self._leases.is_live(job, now) and not self._drain.would_cut_short(job, buffer.expected_job_time, now)

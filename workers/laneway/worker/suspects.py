@@ -22,8 +22,9 @@ class Turns:
     def update(self, leases: Leases) -> None:
         """A turn lasts until the broker has heard of the job, since a crash before that would cost it a receive."""
         for job in self.active[:]:
-            has_survived = job.state is State.PARKED or (job.state is State.DONE and job not in leases)
-            if has_survived or job.state is State.SUSPECT:  # or it has lost its permit
+            is_settled = job.state is State.DONE and job not in leases
+            has_survived = is_settled or job.state is State.UNDECIDED or not job.is_suspect
+            if has_survived or job.state in (State.SUSPECT, State.PARKED):  # or it has lost its permit
                 self.active.remove(job)
                 self._survivors += has_survived
 
