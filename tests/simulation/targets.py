@@ -17,9 +17,11 @@ class Row:
     scenario: str | dict
     targets: dict
     stack: object = FLEET
+    duration: str | None = None  # where the scenario's end would add nothing
 
     def figures(self, seed):
-        return Figures(play(self.scenario, self.stack, seed)).of(self.targets)
+        changes = {"duration": self.duration} if self.duration else {}
+        return Figures(play(self.scenario, self.stack, seed, **changes)).of(self.targets)
 
     def worst(self, seeds):
         return worst_of([self.figures(seed) for seed in seeds])
@@ -93,14 +95,14 @@ ROWS = {
         },
     ),
     "quota, Overloaded": Row(struck({"quota": "30%", "overloaded": True}, 120), {"errors_in_1m": 0.037}),
-    "tight quota": Row("tight-quota", {"errors": 0.12, "goodput": 0.9, "recovery": 90}),
-    "tiny quota": Row("tiny-quota", {"errors": 0.12, "goodput": 0.9, "recovery": 90}),
+    "tight quota": Row("tight-quota", {"errors": 0.12, "goodput": 0.9, "recovery": 90}, duration="130m"),
+    "tiny quota": Row("tiny-quota", {"errors": 0.12, "goodput": 0.9, "recovery": 90}, duration="130m"),
     "collapse": Row("collapse", {"dead_letters": 5, "goodput": 0.87}),
     "collapse, longer jobs": Row(
         struck({"collapse": "25%"}, 30, others=[NOISE, {"jobTime": "1200ms", "from": "5m"}]), {"goodput": 0.7 / 1.5}
     ),
     "bursts": Row("bursts", {"dead_letters": 30, "goodput": 0.88}),
-    "flaky": Row("flaky", {"goodput": 0.97}),
+    "flaky": Row("flaky", {"goodput": 0.97}, duration="65m"),
     **{
         f"{share} poison": Row(poison(share), {"goodput": 0.99, "poison_left": 0})
         for share in ("5%", "10%", "20%", "30%")

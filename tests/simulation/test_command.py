@@ -51,13 +51,13 @@ def test_a_seed_decides_the_run(simulate):
     assert first == again != other
 
 
-def test_the_report_has_five_plots_a_lane_and_loads_nothing(simulate, tmp_path):
+def test_the_report_has_five_plots_a_lane_one_more_where_any_was_parked_and_loads_nothing(simulate, tmp_path):
     assert simulate("--compare", "--report", tmp_path / "report.html").returncode == 0
     parser, tags = HTMLParser(), []
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.feed((tmp_path / "report.html").read_text())
     names = [tag for tag, _ in tags]
-    assert (names.count("svg"), names.count("polyline"), names.count("script")) == (10, 30, 0)
+    assert (names.count("svg"), names.count("polyline"), names.count("script")) == (11, 33, 0)
     assert {attributes.get(key) for _, attributes in tags for key in ("src", "href")} == {None, "data:,"}
 
 

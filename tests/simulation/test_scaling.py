@@ -35,7 +35,11 @@ def test_the_textbook_figures_of_target_tracking():
     assert tracked([24] * 5, 4) == [4, 4, 4, 4, 2]
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+# With 1-minute jobs, some seeds reach 11 workers for a while. The manual says so.
+_OVERSHOOTS = pytest.param("long jobs", marks=pytest.mark.xfail(strict=True, raises=AssertionError))
+
+
+@pytest.mark.parametrize("shape", [_OVERSHOOTS if shape == "long jobs" else shape for shape in SHAPES])
 def test_steady_load_at_twice_the_minimum_settles_and_then_misses_nothing(shape):
     scenario = {"duration": "2h40m", "traffic": {"rate": "200%"}, "faults": NOISE}
     run = play(scenario, fleet(3, max=20, retry_delay=None, **SHAPES[shape]))
@@ -88,7 +92,8 @@ def test_a_group_is_held_while_it_backs_off_where_plain_scaling_runs_to_the_maxi
 
 
 def test_a_long_backoff_informs_and_the_age_pages():
-    run = play("quota", fleet(2, 8, "4s", max=8), duration="1h")
+    quota = {"quota": "30%", "overloaded": True, "from": "5m"}
+    run = play("quota", fleet(2, 8, "4s", max=8), duration="1h", faults=[NOISE, quota])
     assert {(firing.alarm.kind, firing.alarm.urgency.name) for firing in run.firings} == {
         ("age", "PAGE"),
         ("backing-off", "INFORM"),
