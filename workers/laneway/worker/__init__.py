@@ -1,5 +1,6 @@
 """The worker process.
 
-`core` owns each job's life, and has no I/O: the simulator drives it too. Its parts are `polling`, `leases` and
-`broker_backoff`. `shell` drives it with threads and a real broker, and `main` puts the process together.
+`core` owns each job's life, and has no I/O: the simulator drives it too. It asks `polling` what to receive, `gates`
+and `picking` what may start, and `leases` what to tell the broker. Each lane's jobs are in its `buffer`. `shell` drives
+the core with threads and a real broker, and `main` puts the process together.
 """
