@@ -15,7 +15,7 @@ FIRST_CUT = 0.7  # of the slots in use
 
 # How to steer. Failures settle at the noise plus a margin.
 GAIN = 0.2  # of the limit, for each failure
-SPARE_FAILURES = 0.06  # a second. As the margin, it is larger for a slow worker, which so evens out with the fast ones
+SPARE_FAILURES = 0.062  # a second. As the margin, it is larger for a slow worker, which so evens out with the fast ones
 LEAST_MARGIN, MOST_MARGIN = 0.1, 0.8  # of the set point
 PRECEDENCE = 0.8  # set points of margin for each lane below. Failures that it can bear drive those lanes back
 MOST_PRECEDENCE = 2.4  # with more lanes the steps are smaller, or the first would fail too often
@@ -27,6 +27,7 @@ DEEPEST_CUT = 8  # if failures go on at this fraction of the speed, load is not 
 POISON_RUN = 5  # second attempts in a row that fail. Under a quota nearly all of them succeed
 QUOTA_LIFTED_AFTER = 60  # seconds with no `Overloaded`
 RETEST_EVERY = 1800  # seconds, by the wall clock, so that a whole group tries full speed at the same moment
+TRUSTED_AFTER = 1.5 * RETEST_EVERY  # at full speed, so through a retest by any others that are still steering
 BLIP = 3  # seconds: an outage that is over by its first probe was only a burst of failures
 SLOW_START = 1  # seconds, or a job's time if longer, in which the limit doubles
 
@@ -103,7 +104,7 @@ class Adaptive(Paced):
             self._trip(outcome)
         elif cusum.debt <= 0:
             if not self.is_throttling:
-                baseline.learn(cusum)
+                baseline.learn(cusum, is_trusted=outcome.ended_at - self._raised_at > TRUSTED_AFTER)
             self._cusum = Cusum()
 
     def _trip(self, outcome: Outcome) -> None:
@@ -160,7 +161,7 @@ class Adaptive(Paced):
         set_point = self.settings.set_point
         margin = SPARE_FAILURES * self.job_time / self.limit
         margin = min(max(margin, LEAST_MARGIN * set_point), MOST_MARGIN * set_point)
-        aim = self._baseline.noise + margin + self._precedence
+        aim = self._baseline.trusted_noise + margin + self._precedence
         if outcome.failed:
             return 1 - aim
         if spell.watches_latency:
