@@ -8,10 +8,10 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from .contenders import Contender, Setting
+from .contenders import CONTENDERS, Contender, Setting, with_feature
 from .processes import BenchError
 from .server import LANES, Server
 from .trial import Span, Trial, trials
@@ -22,6 +22,7 @@ NO_OP = Setting(slots=10)
 RAMP_UP, WINDOW, MIN_WINDOW = 0.5, 3.0, 2.0
 IDLE_WINDOW = 60
 MEMORY_JOBS = 4000
+COMPUTING_BACKLOG, COMPUTING_WINDOW = 2000, 5
 
 BUSY = Setting(slots=4, job_time=0.4)
 BUSY_BACKLOG, SINGLES, BURST = 500, 16, 40
@@ -55,11 +56,10 @@ def warm_up(bench: Bench) -> None:
             trial.wait_for([*trial.sent_at, *trial.send("urgent", 10)])
 
 
-def throughput(bench: Bench, figure: str, delay_ms: int) -> None:
+def throughput(bench: Bench, figure: str, setting: Setting = NO_OP) -> None:
     """A message counts once the server sees it deleted, so that putting off the deletes gains nothing."""
     for contenders in bench.rounds():
         for contender in contenders:
-            setting = Setting(NO_OP.slots, delay_ms=delay_ms)
             with trials(bench.server, [contender], setting, bench.backlog) as (trial,):
                 time.sleep(RAMP_UP)
                 first = last = trial.meter()
@@ -76,6 +76,25 @@ def throughput(bench: Bench, figure: str, delay_ms: int) -> None:
                 trial.child.wait_until("run all that it deleted", partial(_has_run, trial, last.deleted), timeout=5)
                 bench.record(figure, trial, deleted / seconds)
                 bench.record(f"{figure} calls", trial, (last.calls - first.calls) / deleted)
+
+
+def typed(bench: Bench) -> None:
+    throughput(replace(bench, contenders=[CONTENDERS["laneway"], with_feature("typed")]), "typed")
+
+
+def isolated(bench: Bench) -> None:
+    """Two jobs at a time that only compute. Timed by the jobs, as deletes come in batches, and once both slots work."""
+    for contenders in replace(bench, contenders=[with_feature("threaded"), with_feature("isolated")]).rounds():
+        for contender in contenders:
+            with trials(bench.server, [contender], Setting(slots=2), COMPUTING_BACKLOG) as (trial,):
+                start = time.monotonic() + SETTLE
+                _sleep_until(start + COMPUTING_WINDOW + SETTLE)
+                ends = [span.end for span in trial.finished().values()]
+                if len(ends) == COMPUTING_BACKLOG:
+                    raise BenchError(f"{trial.name} ran dry. Raise COMPUTING_BACKLOG.")
+                bench.record(
+                    "computing", trial, sum(0 <= end - start < COMPUTING_WINDOW for end in ends) / COMPUTING_WINDOW
+                )
 
 
 def idle(bench: Bench) -> None:
@@ -152,8 +171,10 @@ def _sleep_until(moment: float) -> None:
 
 
 CASES: dict[str, Callable[[Bench], None]] = {
-    "noop": partial(throughput, figure="noop", delay_ms=0),
-    "delayed": partial(throughput, figure="delayed", delay_ms=10),
+    "noop": partial(throughput, figure="noop"),
+    "delayed": partial(throughput, figure="delayed", setting=replace(NO_OP, delay_ms=10)),
+    "typed": typed,
+    "isolated": isolated,
     "idle": idle,
     "single": single,
     "burst": burst,

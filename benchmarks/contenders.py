@@ -6,6 +6,7 @@ A peer gets the settings that suit it best in each case. Laneway gets the same i
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from laneway.attempts import retry_delays
@@ -37,7 +38,7 @@ class Contender:
     python: str = str(PEERS / "bin/python")
 
 
-def _laneway(setting: Setting, queues: Mapping[str, str]) -> Launch:
+def _laneway(setting: Setting, queues: Mapping[str, str], app: str = "laneway_app:app") -> Launch:
     """What a stack file derives for 400 ms jobs that may wait 30 s and 1 h, when it sets nothing else."""
     lanes = tuple(
         LaneManifest(
@@ -53,7 +54,7 @@ def _laneway(setting: Setting, queues: Mapping[str, str]) -> Launch:
         for lane, target_wait, first_retry in (("urgent", 30, 5), ("low", 3600, 30))
     )
     group = GroupManifest(name="urgent", slots=setting.slots, serves=LANES, stop_timeout=120)
-    manifest = Manifest(name="bench", cloud="aws", region=REGION, app="laneway_app:app", lanes=lanes, groups=(group,))
+    manifest = Manifest(name="bench", cloud="aws", region=REGION, app=app, lanes=lanes, groups=(group,))
     return Launch("-m laneway work", {"LANEWAY_MANIFEST": manifest.to_json()})
 
 
@@ -94,3 +95,7 @@ CONTENDERS = {
         Contender("loop", _loop, wire.plain),
     )
 }
+
+
+def with_feature(name: str) -> Contender:
+    return Contender(name, partial(_laneway, app=f"laneway_features:{name}"), wire.laneway_json, sys.executable)

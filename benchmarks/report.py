@@ -72,6 +72,9 @@ def _targets(samples: Samples) -> list[Target]:
     def lead(figure: str, *names: str) -> float:
         return ours(figure) / max(theirs(figure, *names))
 
+    def gain(figure: str, name: str, over: str) -> float:
+        return median(samples[figure, name]) / median(samples[figure, over])
+
     def lag() -> float:
         return ours("single") - min(theirs("single", *FRAMEWORKS, "loop"))
 
@@ -85,6 +88,8 @@ def _targets(samples: Samples) -> list[Target]:
         Target("One urgent job: worst, s", lambda: max(samples["single", "laneway"]), "<=", 0.9),
         Target("One urgent job: jobs a second", lambda: ours("single rate"), ">=", 9.8),
         Target(f"{BURST} urgent jobs at once, s", lambda: ours("burst"), "<=", 4.6),
+        Target("A payload and a middleware, times a plain no-op", lambda: gain("typed", "typed", "laneway"), ">=", 0.9),
+        Target("Two isolated jobs, times two threads", lambda: gain("computing", "isolated", "threaded"), ">=", 1.7),
         Target("Peak memory, MB", lambda: ours("memory x10"), "<=", 60),
         Target("Memory growth over ten times the jobs, MB", lambda: ours("memory x10") - ours("memory"), "<=", 2),
     ]

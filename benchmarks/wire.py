@@ -17,6 +17,10 @@ def laneway(job: str, queue: str, lane: str) -> Entry:
     return {"MessageBody": job, "MessageAttributes": {"type": {"DataType": "String", "StringValue": "job"}}}
 
 
+def laneway_json(job: str, queue: str, lane: str) -> Entry:
+    return laneway(json.dumps({"job": job}), queue, lane)
+
+
 def celery(job: str, queue: str, lane: str) -> Entry:
     task = str(uuid4())
     message = {

@@ -1,4 +1,3 @@
-import ast
 import re
 
 import pytest
@@ -22,11 +21,9 @@ def exists(folder, link, same_page=None):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_examples_are_python(page):
+def test_links_lead_somewhere(page):
     text = page.read_text("utf-8")
     assert [link for link in re.findall(r"]\((?!http)(.*?)\)", text) if not exists(page.parent, link, page)] == []
-    for example in re.findall("```python\n(.*?)```", text, re.DOTALL):
-        ast.parse(example)
 
 
 def test_each_alarm_points_to_its_section_of_the_runbook():

@@ -4,32 +4,33 @@ A message of any other type is dead-lettered, so that no work is lost to a missp
 """
 
 import logging
+from dataclasses import dataclass
 from email.message import EmailMessage
 
-from laneway import App, Message, Reject
+from laneway import App
 
 app = App()
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class Reset:
+    user: int | str
+
+
+@dataclass
+class Receipt:
+    order: int | str
+
+
 @app.handler("password_reset")
-def send_password_reset(message: Message) -> None:
-    user = required(message, "user")
-    draft_mail("Reset your password", f"Choose a new password at https://example.com/users/{user}/password")
+def send_password_reset(reset: Reset) -> None:
+    draft_mail("Reset your password", f"Choose a new password at https://example.com/users/{reset.user}/password")
 
 
 @app.handler("receipt")
-def send_receipt(message: Message) -> None:
-    order = required(message, "order")
-    draft_mail("Your receipt", f"Thank you for order {order}.")
-
-
-def required(message: Message, key: str) -> int | str:
-    request = message.json()
-    value = request.get(key) if isinstance(request, dict) else None
-    if not isinstance(value, int | str):
-        raise Reject(f'the request names no {key}. Send a body like {{"{key}": 7}}')
-    return value
+def send_receipt(receipt: Receipt) -> None:
+    draft_mail("Your receipt", f"Thank you for order {receipt.order}.")
 
 
 def draft_mail(subject: str, text: str) -> None:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from laneway.attempts import GROWTH, JITTER, MAX_DELAY
 from laneway.brokers.traits import BY_CLOUD
+from laneway.manifest import Manifest
+from laneway.running.workplace import turn_of
 from laneway.worker.parking import most_parked
 from laneway_infra.durations import MINUTE, format_rate
 from laneway_infra.durations import format_duration as format_duration
@@ -16,6 +18,7 @@ from laneway_infra.sizing import (
     LaneSizing,
     manifest_for,
 )
+from laneway_infra.stack import Stack
 
 AS_SET = "as the stack file sets it"
 
@@ -29,7 +32,8 @@ class Setting(NamedTuple):
 
 def explain_lane(sizing: LaneSizing) -> Iterator[Setting]:
     lane = sizing.lane
-    allowed = lane.publishers and [*lane.publishers, *sizing.stack.operators]
+    groups = [f"group {name}" for name in sizing.stack.groups_publishing(lane.name)]
+    allowed = lane.publishers and [*lane.publishers, *groups, *sizing.stack.operators]
     if allowed:
         others = "all others are denied" if sizing.stack.cloud == "aws" else "grants that it inherits also count"
         yield Setting("publishers", allowed, ", ".join(allowed), f"those listed and the operators; {others}")
@@ -56,8 +60,7 @@ def explain_lane(sizing: LaneSizing) -> Iterator[Setting]:
         "maxAttempts is 1, so nothing is delivered again" if lane.max_attempts == 1 else spare,
     )
     yield _time("outage ridden out", sizing.outage_survived, "by the retry delays alone; parking outlasts any")
-    manifest = manifest_for(sizing.stack, "", "", {other.name: ("", "") for other in sizing.stack.lanes})
-    most = most_parked(manifest, lane.name, BY_CLOUD[sizing.stack.cloud])
+    most = most_parked(_manifest(sizing.stack), lane.name, BY_CLOUD[sizing.stack.cloud])
     bound = (
         "its slots, since a deploy would dead-letter them" if lane.max_attempts == 1 else "within the broker's limits"
     )
@@ -87,6 +90,13 @@ def explain_group(sizing: GroupSizing) -> Iterator[Setting]:
         yield Setting("serves", workers.serves, ratio, f"by weight{aging}")
     else:
         yield Setting("serves", served, ", then ".join(served), f"in strict order{aging}")
+    if published := [lane.name for lane in sizing.stack.published_by(sizing.name)]:
+        yield Setting("publishes", published, ", ".join(published), "its handlers may send there, and nowhere else")
+    manifest = _manifest(sizing.stack)
+    if turns := {lane: turn_of(manifest, manifest.group(sizing.name), lane) for lane in served if lane in published}:
+        shown = ", ".join(f"{format_duration(turn)} on {lane}" for lane, turn in turns.items())
+        reason = "half the shortest targetWait that it serves, from 1s to half the timeout"
+        yield Setting("checkpoint after", turns, shown, reason)
     rates = sizing.capacity(workers.min), sizing.capacity(workers.max)
     yield _span("capacity", rates, " a second", "at min and at max: workers x slots / jobTime")
     rounding = "; cpu is then rounded up to a machine" if sizing.stack.cloud == "gcp" else ""
@@ -133,6 +143,10 @@ def _native_scaling(sizing: GroupSizing) -> Iterator[Setting]:
         "running jobs included: 75% of the slots on an urgent lane, half of targetWait's work on a patient one",
     )
     yield Setting("during backoff", "grows", "grows to max", "this cloud's scaler cannot hold, so max is the bound")
+
+
+def _manifest(stack: Stack) -> Manifest:
+    return manifest_for(stack, "", "", {lane.name: ("", "") for lane in stack.lanes})
 
 
 def _per_lane(name: str, values: Mapping[str, float], reason: str) -> Setting:

@@ -320,6 +320,7 @@ def _group_manifest(sizing: GroupSizing) -> GroupManifest:
         stop_timeout=sizing.stop_timeout,
         max_workers=workers.max,
         rates={name: DependencySizing(name, sizing.stack).share for name in sizing.stack.dependencies} or None,
+        publishes=tuple(lane.name for lane in sizing.stack.published_by(sizing.name)) or None,
         secrets=tuple(sorted({*sizing.stack.secrets, *workers.secrets})) or None,
     )
 

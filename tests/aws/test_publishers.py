@@ -117,3 +117,19 @@ def test_a_program_can_add_a_publisher_that_is_another_resources_output():
         name for name in ("order-service", "made", "other") if system.lets(role(name), "SendMessage", "high-lane")
     ]
     assert senders == ["order-service", "made"]
+
+
+def test_a_group_may_send_to_the_lanes_that_it_publishes_and_to_no_other():
+    system = declared(
+        lane("high", publishers=["order-service"]),
+        lane("normal", publishers=["order-service"]),
+        lane("low", workers={"max": 2, "publishes": ["normal", "low"]}),
+    )
+    low, high = system.role_of("low"), system.role_of("high")
+
+    assert system.queues_where(low, "SendMessage") == {"normal-lane", "low-lane", "low-dlq"}
+    assert system.queues_where(low, "ReceiveMessage") == {"low-lane"}
+    assert system.queues_where(high, "SendMessage") == {"high-dlq"}
+    assert not system.lets(low.holding("sqs:*"), "SendMessage", "high-lane")
+    # The queue's policy grants it nothing, which would carry it past a permissions boundary.
+    assert system.queues_where(replace(low, statements=[]), "SendMessage") == set()

@@ -132,3 +132,12 @@ def test_policies_go_to_the_handlers_once_under_their_own_subscription():
     roles = [r.inputs["roleDefinitionId"] for r in system.of("RoleAssignment") if BLOB_READER in r.name]
     subscription = ELSEWHERE.partition("/resourceGroups")[0]
     assert roles == [f"{subscription}/providers/Microsoft.Authorization/roleDefinitions/{BLOB_READER}"] * 3
+
+
+def test_a_group_may_send_to_the_lanes_that_it_publishes_and_to_no_other():
+    guarded = [lane(name, publishers=[ORDERS]) for name in ("high", "normal")]
+    system = declared(*guarded, lane("low", workers={"max": 2, "publishes": ["normal", "low"]}))
+
+    for group, expected in ("low", {"normal", "low"}), ("high", set()):
+        (principal,) = system.principals_in(group)
+        assert {name for name in LANES if principal in system.senders(name)} == expected

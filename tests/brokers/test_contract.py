@@ -160,3 +160,27 @@ def test_a_dead_letter_can_be_released_and_sent_anew_as_it_first_arrived(queue):
     message = queue.receive()[0].message
     assert (message.body, message.attempt, message.attributes) == ("a", 1, {"type": "kind", "tenant": "x"})
     assert queue.dead_letters() == []
+
+
+@pytest.mark.parametrize("spare_attributes", [5, 1, 0])
+def test_a_job_goes_on_with_its_latest_state_and_all_that_it_came_with(queue, spare_attributes):
+    count = min(queue.broker.traits.most_attributes, 100) - spare_attributes
+    attributes = {f"name-{number}": "value" for number in range(count)}
+    queue.send("grüße\n👋", attributes=attributes)
+    (delivery,) = queue.receive()
+    for state in '"' + "x" * 998 + '"', "2":
+        queue.broker.go_on(queue.lane, delivery, state)
+        assert not queue.broker.acknowledge(queue.lane, [delivery])
+        (delivery,) = queue.receive()
+        message = delivery.message
+        assert (message.body, message.attempt, message.attributes) == (
+            "grüße\n👋",
+            1,
+            attributes | {"laneway.state": state},
+        )
+
+    queue.broker.dead_letter(queue.lane, delivery, "a reason")
+    (letter,) = wait_until(queue.dead_letters)
+    assert not spare_attributes or letter.message.attributes["laneway.reason"] == "a reason"
+    assert not queue.broker.resend(queue.lane, [letter])
+    assert queue.receive()[0].message.attributes == message.attributes

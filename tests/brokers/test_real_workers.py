@@ -33,8 +33,8 @@ def deploy(request, tmp_path, monkeypatch):
     for name, value in cloud.environment.items():
         monkeypatch.setenv(name, value)
 
-    def deploy(*lanes):
-        system = StandInSystem(cloud, tmp_path, list(lanes))
+    def deploy(*lanes, **options):
+        system = StandInSystem(cloud, tmp_path, list(lanes), **options)
         request.addfinalizer(system.close)
         return system
 
@@ -147,3 +147,15 @@ def test_a_publisher_that_has_sent_can_be_used_by_forked_children_and_then_again
     system = deploy(lane())
     subprocess.run([sys.executable, "-c", FORKING_PRODUCER, system.manifest.to_json()], check=True, timeout=90)
     assert sorted(message.body for message in system.waiting()) == ["after", "before", "child", "child"]
+
+
+def test_a_job_sends_and_goes_on_after_a_stop(deploy):
+    system = deploy(lane(workers={"publishes": "jobs"}), app="application:app")
+    system.send(type="work", pages=60, seconds=0.06, send_to="jobs")
+    worker = system.start()
+    system.wait_for("page")
+    worker.stop()
+    system.start()
+    system.wait_for("done", 2)
+    assert [page.page for page in system.events("page")] == list(range(60))
+    assert {page.pid for page in system.events("page")} == {worker.pid for worker in system.workers}

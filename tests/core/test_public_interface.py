@@ -45,7 +45,7 @@ def test_the_harness_runs_hooks_and_async_handlers_and_shows_each_outcome():
 
     @app.handler("generator")
     def generator(message):
-        yield
+        return (step for step in [1])
 
     with Harness(app) as harness:
         result = harness.handle("", type="busy")

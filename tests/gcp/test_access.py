@@ -80,3 +80,14 @@ def test_a_preview_shows_the_binding_while_a_publisher_is_unknown():
 def test_a_program_cannot_make_a_lane_public():
     with pytest.raises(LanewayError, match="'allUsers' would open the lane"):
         declare(stack_of(lane("high")), {"high": ["allUsers"]})
+
+
+def test_a_group_may_send_to_the_lanes_that_it_publishes_by_a_role_that_no_binding_undoes():
+    guarded = [lane(name, publishers=["order-service"]) for name in ("high", "normal")]
+    system = declare(stack_of(*guarded, lane("low", workers={"max": 2, "publishes": ["normal", "low"]})))
+
+    assert system.publishers("high-lane") == {service_account("order-service")}
+    assert system.publishers("normal-lane") == {service_account("order-service"), system.worker("low")}
+    assert system.publishers("low-lane") == {system.worker("low")}
+    assert system.worker("low") not in system.consumers("normal-lane")
+    assert "roles/pubsub.publisher" not in {grant.inputs["role"] for grant in system.of("TopicIAMMember")}

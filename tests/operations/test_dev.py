@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -10,7 +11,11 @@ import sys
 
 import pytest
 
-from support import SAMPLE, laneway, wait_until
+from laneway_infra.sandbox import Deployment
+from laneway_infra.sandbox.localised import localised
+from laneway_infra.stack import parse_stack
+from support import PROJECT, SAMPLE, lane, laneway, wait_until
+from support.system import Scripted
 
 STACK = """config:
   laneway:cloud: aws
@@ -85,6 +90,44 @@ def test_a_day_with_the_sandbox(project, dev):
     assert list((project / ".laneway").iterdir()) == []
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
+
+
+@pytest.fixture
+def with_policies(project):
+    for name in "application.py", "scripted.py":
+        shutil.copy(PROJECT / "tests/support" / name, project / "workers")
+    (project / "stacks/Pulumi.mine.yaml").write_text(f"""{STACK}  laneway:app: application:app
+  laneway:environment: {{TEST_DIRECTORY: {project}}}
+  laneway:policies:
+    - {{Effect: Allow, Action: "s3:PutObject", Resource: "arn:aws:s3:::reports/*"}}
+    - arn:aws:iam::aws:policy/AmazonS3ReadOnlyAccess
+    - arn:aws:iam::123456789012:policy/our-own
+""")
+    return Scripted(project)
+
+
+def test_handlers_use_the_other_services_as_far_as_the_policies_allow(project, with_policies, dev):
+    wait_until(lambda: "Ready." in (project / "log").read_text(), timeout=90)
+    assert re.findall(r"does not have \S*/(\S+),", (project / "log").read_text()) == ["our-own"]
+    make = 'import boto3; [boto3.client("s3").create_bucket(Bucket=name) for name in ("reports", "payroll")]'
+    subprocess.run(["sh", "-c", f". .laneway/mine.env && {sys.executable} -c '{make}'"], cwd=project, check=True)
+    laneway("send", "--type", "s3", '["reports", "payroll"]', cwd=project)
+    assert [(each.bucket, each.code) for each in with_policies.wait_for("refused")] == [("payroll", "AccessDenied")]
+    assert [each.bucket for each in with_policies.events("stored")] == ["reports"]
+
+
+def test_a_statement_for_a_real_account_holds_in_the_sandbox(sandbox):
+    statement = {
+        "Effect": "Allow",
+        "Action": "dynamodb:*",
+        "Resource": "arn:aws:dynamodb:eu-west-1:123456789012:table/a*",
+    }
+    stack = parse_stack("test", {"cloud": "aws", "lanes": [lane(workers={"policies": [statement]})]})
+    role = Deployment(sandbox, localised(stack)).role_of("jobs")
+    tables = sandbox.session(sandbox.credentials(role)).client("dynamodb", endpoint_url=sandbox.endpoint)
+    for name, code in ("allowed", "ResourceNotFound"), ("other", "AccessDenied"):
+        with pytest.raises(Exception, match=code):
+            tables.describe_table(TableName=name)
 
 
 def test_a_sandbox_that_was_killed_is_not_mistaken_for_the_deployed_stack(project):

@@ -11,14 +11,19 @@ import pytest
 from laneway import App, Defer, Message, Overloaded, Reject
 from laneway.running.redaction import Redactor
 from laneway.running.runner import Runner
+from laneway.running.workplace import Workplace
+from laneway_infra.sizing import manifest_for
+from laneway_infra.stack import parse_stack
+from support import lane
 
 SECRET = "p@ss/word-1234"
+MANIFEST = manifest_for(parse_stack("test", {"cloud": "aws", "lanes": [lane()]}), "", "", {"jobs": ("", "")})
 
 
 def results_of(handler, times=1):
     app = App()
     app.handler(handler)
-    runner = Runner(app, 1, Redactor([SECRET]))
+    runner = Runner(app, Workplace(MANIFEST, MANIFEST.groups[0], bool), Redactor([SECRET]))
     try:
         return [runner.handle(Message("private", "1", "jobs", 1, {}), 30) for _ in range(times)]
     finally:

@@ -111,9 +111,9 @@ class System(Scripted):
 class StandInSystem(Scripted):
     """On a `NAME_cloud` fixture. This process must have the cloud's `environment` too: it sends and receives."""
 
-    def __init__(self, cloud, directory, lanes):
+    def __init__(self, cloud, directory, lanes, app="scripted:app"):
         super().__init__(directory)
-        self.manifest = cloud.deploy(parse_stack("test", {"cloud": cloud.cloud, "app": "scripted:app", "lanes": lanes}))
+        self.manifest = cloud.deploy(parse_stack("test", {"cloud": cloud.cloud, "app": app, "lanes": lanes}))
         self.broker = connect(self.manifest)
         self.publisher = Publisher(self.manifest, broker=self.broker)
         self.host, self._environment = cloud.host, cloud.environment

@@ -5,11 +5,13 @@ from laneway.errors import Defer, LanewayError, Overloaded, PublishError, Reject
 from laneway.manifest import Manifest
 from laneway.message import Message, Outgoing
 from laneway.publisher import BatchError, BatchResult, Publisher
+from laneway.running.current import CurrentJob, current_job
 
 __all__ = [
     "App",
     "BatchError",
     "BatchResult",
+    "CurrentJob",
     "Defer",
     "LanewayError",
     "Manifest",
@@ -19,4 +21,5 @@ __all__ = [
     "PublishError",
     "Publisher",
     "Reject",
+    "current_job",
 ]

@@ -1,4 +1,4 @@
-"""The registry of handlers and hooks."""
+"""The registry of handlers, middleware and hooks."""
 
 import difflib
 import importlib
@@ -12,10 +12,12 @@ from typing import TypeVar, overload
 from laneway.backpressure import ControllerFactory
 from laneway.errors import LanewayError, UnknownType
 from laneway.message import Message
+from laneway.running.handler import Handler
+from laneway.running.middleware import Layer, Middleware, layer_of
 
-Handler = Callable[[Message], object]
 Hook = Callable[[], object]
-H = TypeVar("H", bound=Handler)
+H = TypeVar("H", bound=Callable[..., object])
+M = TypeVar("M", bound=Middleware)
 K = TypeVar("K", bound=Hook)
 
 DEPENDENCY_NAME = r"[A-Za-z0-9][\w.-]{0,63}"
@@ -23,28 +25,38 @@ UNNAMED = "handler:"  # and its type: how the log names the dependency of a hand
 
 
 class App:
-    """Handlers by message type. Handlers and hooks may be plain or `async` functions."""
+    """Handlers by message type. Handlers, middleware and hooks may be plain or `async` functions."""
 
     def __init__(self, *, controller: ControllerFactory | None = None) -> None:
         """By default each dependency has a controller. With `controller`, each lane has one of that kind."""
         self.controller = controller
         self.startup_hooks: list[Hook] = []
         self.shutdown_hooks: list[Hook] = []
+        self.layers: list[Layer] = []  # the middleware, outermost first
         self._handlers: dict[str | None, Handler] = {}
-        self._dependencies: dict[str | None, str] = {}
 
     @overload
-    def handler(self, message_type: H, /, *, dependency: str | None = None) -> H: ...
+    def handler(self, message_type: H, /, *, dependency: str | None = None, isolated: bool = False) -> H: ...
     @overload
-    def handler(self, message_type: str | None = None, /, *, dependency: str | None = None) -> Callable[[H], H]: ...
-    def handler(self, message_type: H | str | None = None, /, *, dependency: str | None = None) -> H | Callable[[H], H]:
+    def handler(
+        self, message_type: str | None = None, /, *, dependency: str | None = None, isolated: bool = False
+    ) -> Callable[[H], H]: ...
+    def handler(
+        self, message_type: H | str | None = None, /, *, dependency: str | None = None, isolated: bool = False
+    ) -> H | Callable[[H], H]:
         """`@app.handler("type")` takes one type of message; a bare `@app.handler` takes all the others.
 
         Each handler has its own backpressure. Those that name the same `dependency` share it, and its declared rate.
+        An `isolated` one runs in a child process, so that a timeout or a crash ends only its job.
         """
         if callable(message_type):
-            return self._register(None, message_type, dependency)
-        return lambda function: self._register(message_type, function, dependency)
+            return self._register(None, message_type, dependency, isolated)
+        return lambda function: self._register(message_type, function, dependency, isolated)
+
+    def middleware(self, generator: M) -> M:
+        """Run around every job, inside the middleware before it. The handler's exception is raised at its `yield`."""
+        self.layers.append(layer_of(generator))
+        return generator
 
     def on_startup(self, hook: K) -> K:
         """Run once, before the first poll. If it raises, the worker does not start."""
@@ -64,11 +76,27 @@ class App:
     @property
     def dependencies(self) -> frozenset[str]:
         """Those that handlers name."""
-        return frozenset(name for name in self._dependencies.values() if not name.startswith(UNNAMED))
+        return frozenset(each.dependency for each in self._handlers.values() if not each.dependency.startswith(UNNAMED))
+
+    @property
+    def isolates(self) -> bool:
+        return any(handler.isolated for handler in self._handlers.values())
+
+    def check_handlers(self) -> None:
+        """Raises if any has a signature that a job cannot fill."""
+        problems = []
+        for handler in self._handlers.values():
+            try:
+                handler.call  # noqa: B018
+            except LanewayError as error:
+                problems.append(str(error))
+        if problems:
+            raise LanewayError("\n".join(dict.fromkeys(problems)))
 
     def dependency_of(self, message_type: str | None) -> str | None:
         """None where no handler takes the type. A handler that names no dependency stands for its own."""
-        return self._dependencies.get(message_type) or self._dependencies.get(None)
+        handler = self._handlers.get(message_type) or self._handlers.get(None)
+        return handler.dependency if handler else None
 
     def handles(self, message_type: str | None) -> bool:
         return message_type in self._handlers or None in self._handlers
@@ -82,7 +110,7 @@ class App:
         hint = f". The nearest that has one is {nearest[0]!r}" if nearest else ""
         raise UnknownType(f"no handler takes messages of type {message.type!r:.100}{hint}")
 
-    def _register(self, message_type: str | None, function: H, dependency: str | None) -> H:
+    def _register(self, message_type: str | None, function: H, dependency: str | None, isolated: bool) -> H:
         if dependency is not None and not (isinstance(dependency, str) and re.fullmatch(DEPENDENCY_NAME, dependency)):
             raise LanewayError(
                 f"dependency={dependency!r:.100} is not a name. Give one of up to 64 letters, digits, dots, hyphens "
@@ -91,8 +119,7 @@ class App:
         if message_type in self._handlers:
             which = "all other types" if message_type is None else f"type {message_type!r}"
             raise LanewayError(f"Two handlers are registered for {which}. Remove one.")
-        self._handlers[message_type] = function
-        self._dependencies[message_type] = dependency or UNNAMED + (message_type or "*")
+        self._handlers[message_type] = Handler(function, dependency or UNNAMED + (message_type or "*"), isolated)
         return function
 
 
@@ -112,4 +139,5 @@ def load_app(reference: str) -> App:
         ) from None
     if not isinstance(app, App):
         raise LanewayError(f"{reference!r} is not a laneway.App. Set laneway:app to module:attribute, as in app:app.")
+    app.check_handlers()
     return app

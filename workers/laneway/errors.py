@@ -9,15 +9,15 @@ class Reject(Exception):
 
 
 class NotJson(Reject, ValueError):
-    """`Message.json()` met something else. Unless the handler catches this, the message is rejected."""
+    """The body had to be JSON. Unless the handler catches this, the message is rejected."""
 
 
 class Overloaded(Exception):
     """The dependency refused because of load: slow down, and retry no sooner than `retry_after` seconds."""
 
-    retry_after: float | str | None = None
+    retry_after: float | str | timedelta | None = None
 
-    def __init__(self, reason: str = "", *, retry_after: float | str | None = None) -> None:
+    def __init__(self, reason: str = "", *, retry_after: float | str | timedelta | None = None) -> None:
         super().__init__(reason)
         self.retry_after = retry_after
 
@@ -41,6 +41,10 @@ class UnknownType(Exception):
 
 class LanewayError(Exception):
     """A problem that the user can put right. The command line prints it without a traceback."""
+
+
+class JobError(LanewayError):
+    """What Laneway has to say of a job. The text quotes nothing of the message, so it is logged."""
 
 
 class PublishError(LanewayError):

@@ -27,6 +27,7 @@ MANIFEST_VARIABLE = "LANEWAY_MANIFEST"
 GROUP_VARIABLE = "LANEWAY_GROUP"
 HEALTH_FILE_VARIABLE = "LANEWAY_HEALTH_FILE"
 HEALTH_ADDRESS_VARIABLE = "LANEWAY_HEALTH_ADDRESS"  # host:port
+METRICS_ADDRESS_VARIABLE = "LANEWAY_METRICS_ADDRESS"  # a port, or host:port
 MAX_BYTES = 1_000_000  # more than any cloud can hand to a worker
 
 
@@ -79,6 +80,7 @@ class GroupManifest(_Model):
     stop_timeout: PositiveFloat
     max_workers: PositiveInt | None = None
     rates: dict[_Name, PositiveFloat] | None = None  # calls a second that each worker may make, by dependency
+    publishes: _Several[_Name] | None = None  # the lanes that its jobs may send to
     secrets: _Several[_Name] | None = None  # the variables whose values must stay out of logs and dead letters
     service: _Name | None = None  # what runs the workers. Only the stack's output has it: it depends on the manifest
 

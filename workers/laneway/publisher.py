@@ -3,10 +3,13 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
+from laneway import telemetry
 from laneway.brokers import Broker, BrokerError, Fault, connect
 from laneway.errors import PublishError
 from laneway.manifest import Manifest
@@ -75,7 +78,7 @@ class Publisher:
         type: str | None = None,
         lane: str | None = None,
         attributes: Mapping[str, str] | None = None,
-        delay: float = 0,
+        delay: float | timedelta = 0,
     ) -> str:
         """Send one message and return its id, or raise `PublishError`."""
         result = self._try([Outgoing(body, type, lane, attributes or {}, delay)])
@@ -95,22 +98,52 @@ class Publisher:
         return message.lane or self._routes.get(kind, self.manifest.lanes[-1].name)
 
     def _try(self, messages: Iterable[Outgoing]) -> BatchResult:
+        """All are encoded before any is sent, so that no surprise can end a batch halfway and without its result."""
         by_lane: defaultdict[str, dict[int, Outgoing]] = defaultdict(dict)
-        for position, message in enumerate(messages):
-            by_lane[self.lane_for(message)][position] = message
         result = BatchResult()
+        for position, message in enumerate(messages):
+            lane = self.lane_for(message)
+            try:
+                body, attributes = message.encoded()
+            except ValueError as error:
+                result.failed[position] = PublishError(lane, str(error), Fault.INVALID)
+            else:
+                by_lane[lane][position] = replace(message, body=body, attributes=attributes)
         for lane, batch in by_lane.items():
             for position, answer in zip(batch, self._send(lane, list(batch.values())), strict=True):
                 if isinstance(answer, BrokerError):
-                    result.failed[position] = PublishError(lane, _CAUSES[answer.fault].format(answer), answer.fault)
+                    result.failed[position] = PublishError(lane, self._cause(answer), answer.fault)
                     result.failed[position].__cause__ = answer
                 else:
                     result.sent[position] = answer
         return result
 
+    def _cause(self, error: BrokerError) -> str:
+        return _CAUSES[error.fault].format(error)
+
     def _send(self, lane: str, messages: list[Outgoing]) -> list[str | BrokerError]:
+        if (tracing := telemetry.tracing()) is None:
+            return self._deliver(lane, messages)
+        span = tracing.SendSpan(self.manifest, lane)
+        answers = self._deliver(lane, [self._with_trace(message, span.carrier) for message in messages])
+        # The trace may be what took a message past a limit, and it is never worth a message.
+        if refused := [n for n, answer in enumerate(answers) if getattr(answer, "fault", None) is Fault.INVALID]:
+            for position, answer in zip(refused, self._deliver(lane, [messages[n] for n in refused]), strict=True):
+                answers[position] = answer
+        span.end(answers)
+        return answers
+
+    def _with_trace(self, message: Outgoing, carrier: Mapping[str, str]) -> Outgoing:
+        """It leaves the last attribute free, for a dead letter's reason."""
+        room = max(0, self._broker().traits.most_attributes - len(message.attributes) - 1)
+        return replace(message, attributes={**dict(islice(carrier.items(), room)), **message.attributes})
+
+    def _deliver(self, lane: str, messages: list[Outgoing]) -> list[str | BrokerError]:
         if lane not in self._lanes:
             return [BrokerError(Fault.INVALID, f"the lanes are {', '.join(self._lanes)}")] * len(messages)
+        return self._broker().send(self._lanes[lane], messages)
+
+    def _broker(self) -> Broker:
         if (broker := self._brokers.get(os.getpid())) is None:
             broker = self._brokers.setdefault(os.getpid(), self._given_broker or connect(self.manifest))
-        return broker.send(self._lanes[lane], messages)
+        return broker

@@ -1,29 +1,61 @@
 """Testing handlers and publishing code with no server."""
 
-from collections.abc import Mapping, Sequence
-from typing import Self
+import json
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
 from laneway.app import App
+from laneway.brokers import BrokerError
 from laneway.brokers.memory import MemoryBroker
-from laneway.manifest import LaneManifest, Manifest
-from laneway.message import Message, Outgoing
+from laneway.manifest import GroupManifest, LaneManifest, Manifest
+from laneway.message import STATE_ATTRIBUTE, Message, Outgoing, to_json
 from laneway.publisher import Publisher
 from laneway.running.redaction import Redactor
 from laneway.running.result import Ending, Result
 from laneway.running.runner import Runner
+from laneway.running.workplace import GroupPublisher, Workplace
 
-__all__ = ["Ending", "Harness", "MemoryPublisher", "Result"]
+__all__ = ["Ending", "Handled", "Harness", "MemoryPublisher", "Result", "Sent"]
+
+Lanes = Mapping[str, Sequence[str]]  # each lane's types, most urgent lane first
+
+
+@dataclass(frozen=True, slots=True)
+class Sent(Message):
+    delay: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Handled(Result):
+    """How a job ended, and what it did. After a `Defer`, `retry_after` has its seconds."""
+
+    sent: list[Sent] = field(default_factory=list)
+
+    @property
+    def checkpointed(self) -> bool:
+        """Whether the job would go on in a new message."""
+        return self.checkpoint is not None
+
+    @property
+    def state(self) -> Any:
+        """What it would go on from."""
+        return json.loads(self.checkpoint or "null")
 
 
 class Harness:
-    """Runs handlers exactly as a worker does. Entering and leaving it runs the app's hooks.
+    """Runs middleware and handlers as a worker does, but isolated ones in this process. Entering it runs the hooks.
 
     with Harness(app) as harness:
         assert harness.handle({"user": 7}, type="password_reset").ending == "succeeded"
+
+    Jobs may send to any lane, unless `lanes` or `publishes` say what the stack does.
     """
 
-    def __init__(self, app: App) -> None:
-        self._runner = Runner(app, slots=1, redact=Redactor(), keeps_errors=True)
+    def __init__(self, app: App, *, lanes: Lanes | None = None, publishes: Collection[str] | None = None) -> None:
+        self._workplace = _Workplace(lanes, publishes)
+        self._runner = Runner(app, self._workplace, Redactor(), keeps_errors=True)
 
     def __enter__(self) -> Self:
         self._runner.start_up()
@@ -32,6 +64,7 @@ class Harness:
     def __exit__(self, *_: object) -> None:
         self._runner.shut_down()
         self._runner.loop.close()
+        self._workplace.senders.shutdown()
 
     def handle(
         self,
@@ -39,25 +72,71 @@ class Harness:
         *,
         type: str | None = None,
         attributes: Mapping[str, str] | None = None,
-        lane: str = "test",
+        lane: str | None = None,
         attempt: int = 1,
-    ) -> Result:
-        text, sent = Outgoing(body, type, attributes=attributes or {}).encoded()
-        return self._runner.handle(Message(text, "test-message", lane, attempt, sent), timeout=None)
+        state: object = None,
+        stopping: bool = False,
+    ) -> Handled:
+        """`state` is that of an earlier checkpoint. With `stopping`, the first checkpoint ends the job."""
+        outgoing = Outgoing(body, type, lane, attributes or {})
+        text, sent = outgoing.encoded()
+        if state is not None:
+            sent[STATE_ATTRIBUTE] = to_json(state, "the state")
+        self._workplace.stopping, self._workplace.sent = stopping, []
+        message = Message(text, "test-message", self._workplace.publisher.lane_for(outgoing), attempt, sent)
+        result = self._runner.handle(message, timeout=None)
+        return Handled(**{each.name: getattr(result, each.name) for each in fields(result)}, sent=self._workplace.sent)
 
 
 class MemoryPublisher(Publisher):
     """Routes as a `Publisher` does, and keeps what it sends. Give it each lane's types, most urgent lane first."""
 
-    def __init__(self, lanes: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, lanes: Lanes) -> None:
         self._memory = MemoryBroker()
-        described = tuple(_lane(name, types) for name, types in lanes.items())
-        super().__init__(
-            Manifest(name="test", cloud="none", region="", app="", lanes=described, groups=()), broker=self._memory
-        )
+        super().__init__(_manifest(lanes), broker=self._memory)
 
     def sent(self, lane: str) -> list[Message]:
         return self._memory.messages(self.manifest.lane(lane).name)
+
+
+class _Workplace(Workplace):
+    def __init__(self, lanes: Lanes | None, publishes: Collection[str] | None) -> None:
+        manifest = _manifest(lanes or {"test": ()})
+        group = GroupManifest(name="test", slots=1, serves=("test",), stop_timeout=60, publishes=tuple(publishes or ()))
+        super().__init__(manifest, group, lambda: self.stopping)
+        self.has_any_lane, self._may_publish_anywhere = lanes is None, publishes is None
+        self.stopping = False
+        self.sent: list[Sent] = []
+
+    def connect(self) -> Publisher:
+        return _Recorder(self)
+
+    def turn_on(self, lane: str) -> float:
+        return math.inf  # so that no test depends on its machine's speed
+
+    def refusal_to_publish(self, lane: str) -> str | None:
+        return None if self._may_publish_anywhere else super().refusal_to_publish(lane)
+
+
+class _Recorder(GroupPublisher):
+    def __init__(self, workplace: _Workplace) -> None:
+        super().__init__(workplace, broker=MemoryBroker())
+        self._test = workplace
+
+    def _deliver(self, lane: str, messages: list[Outgoing]) -> list[str | BrokerError]:
+        if self._test.has_any_lane:
+            self._lanes.setdefault(lane, _lane(lane, ()))
+        answers = super()._deliver(lane, messages)
+        for message, answer in zip(messages, answers, strict=True):
+            if isinstance(answer, str):
+                body, attributes = message.encoded()
+                self._test.sent.append(Sent(body, answer, lane, 1, attributes, message.delay_in_seconds))
+        return answers
+
+
+def _manifest(lanes: Lanes) -> Manifest:
+    described = tuple(_lane(name, types) for name, types in lanes.items())
+    return Manifest(name="test", cloud="none", region="", app="", lanes=described, groups=())
 
 
 def _lane(name: str, types: Sequence[str]) -> LaneManifest:

@@ -25,13 +25,14 @@ class LaneAccess(ComponentResource):
         publishers: Sequence[Input[str]] | None,
         operators: Sequence[Input[str]],
         worker_roles: Sequence[Input[str]],
+        publishing_roles: Sequence[Input[str]] = (),
         opts: ResourceOptions | None = None,
     ) -> None:
         super().__init__("laneway:aws:LaneAccess", name, None, opts)
         self.queue_policy = aws.sqs.QueuePolicy(
             f"{name}-lane",
             queue_url=lane.queue.url,
-            policy=Output.all(lane.queue.arn, worker_roles, publishers, operators).apply(
+            policy=Output.all(lane.queue.arn, worker_roles, publishers, operators, publishing_roles).apply(
                 lambda known: QueuePolicy(*known[:2]).for_lane(*known[2:])
             ),
             opts=ResourceOptions(parent=self),

@@ -1,6 +1,6 @@
 """A group of workers: one ECS Fargate service."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +8,7 @@ import pulumi_aws as aws
 from pulumi import ComponentResource, CustomTimeouts, Input, Output, ResourceOptions, RunError
 from pulumi.runtime import is_dry_run
 
-from laneway.manifest import GROUP_VARIABLE, HEALTH_FILE_VARIABLE, MANIFEST_VARIABLE
+from laneway.manifest import GROUP_VARIABLE, HEALTH_FILE_VARIABLE, MANIFEST_VARIABLE, METRICS_ADDRESS_VARIABLE
 from laneway_infra.aws.cluster import Runtime
 from laneway_infra.aws.lane import Lane
 from laneway_infra.aws.roles import Roles
@@ -38,7 +38,7 @@ class Group(ComponentResource):
         self,
         name: str,
         sizing: GroupSizing,
-        lanes: Sequence[Lane],
+        lanes: Mapping[str, Lane],
         runtime: Runtime,
         site: Site,
         opts: ResourceOptions | None = None,
@@ -52,7 +52,8 @@ class Group(ComponentResource):
         self.roles = Roles(
             name,
             site,
-            lanes=lanes,
+            lanes=[lanes[lane.name] for lane in stack.served_by(sizing.name)],
+            publishes=[lanes[lane.name] for lane in stack.published_by(sizing.name)],
             cluster_name=runtime.cluster.unique_name,
             log_group_arn=self.logs.arn,
             repository_arn=runtime.image.repository_arn,
@@ -116,7 +117,10 @@ class Group(ComponentResource):
             GROUP_VARIABLE: sizing.name,
             HEALTH_FILE_VARIABLE: HEALTH_FILE,
         }
+        if port := sizing.workers.metrics_port:
+            environment[METRICS_ADDRESS_VARIABLE] = str(port)
         return {
+            **({"portMappings": [{"containerPort": port, "hostPort": port, "protocol": "tcp"}]} if port else {}),
             "name": "worker",
             "image": runtime.image.reference,
             "command": ["python", "-m", "laneway", "work"],

@@ -21,6 +21,7 @@ class Roles(ComponentResource):
         site: Site,
         *,
         lanes: Sequence[Lane],
+        publishes: Sequence[Lane],
         cluster_name: Input[str],
         log_group_arn: Input[str],
         repository_arn: Input[str] | None,
@@ -30,8 +31,9 @@ class Roles(ComponentResource):
     ) -> None:
         super().__init__("laneway:aws:Roles", name, None, opts)
         self._site = site
-        queues, dead_letters = [lane.queue.arn for lane in lanes], [lane.dead_letters.arn for lane in lanes]
-        working = Output.all(queues, dead_letters, site.arn("ecs", "task/", cluster_name, "/*"))
+        queues = [lane.queue.arn for lane in lanes]
+        destinations = [*(lane.dead_letters.arn for lane in lanes), *(lane.queue.arn for lane in publishes)]
+        working = Output.all(queues, destinations, site.arn("ecs", "task/", cluster_name, "/*"))
         statements = [policy for policy in extra_policies if isinstance(policy, dict)]
         self.task = self._role(f"{name}-task", working.apply(lambda arns: for_working(*arns) + statements))
         for arn in {policy for policy in extra_policies if isinstance(policy, str)}:

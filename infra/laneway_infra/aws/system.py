@@ -96,8 +96,7 @@ class System(ComponentResource):
 
     def _add_group(self, sizing: GroupSizing) -> Signals:
         name, cluster = self._names[sizing.name], self.runtime.cluster.unique_name
-        served = [self.lanes[lane.name] for lane in self._stack.served_by(sizing.name)]
-        group = self.groups[sizing.name] = Group(name, sizing, served, self.runtime, self._site, self._child)
+        group = self.groups[sizing.name] = Group(name, sizing, self.lanes, self.runtime, self._site, self._child)
         signals = Signals(sizing, self.lanes, cluster, group.service)
         self.scaling[sizing.name] = Scaling(name, signals, cluster, group.service, self._site, self._child)
         return signals
@@ -112,6 +111,7 @@ class System(ComponentResource):
             publishers=publishers,
             operators=self._stack.operators,
             worker_roles=[self.groups[group].roles.task.arn for group in self._stack.groups_serving(key)],
+            publishing_roles=[self.groups[group].roles.task.arn for group in self._stack.groups_publishing(key)],
             opts=self._child,
         )
         self.alarms[key] = Alarms(self._names[key], sizing, self.lanes[key], group, self._site, self._child)

@@ -38,6 +38,7 @@ class Group(Workload):
             "work",
             permissions=[
                 *(lanes[lane.name].permission(Role.RECEIVER) for lane in stack.served_by(sizing.name)),
+                *(lanes[lane.name].permission(Role.SENDER) for lane in stack.published_by(sizing.name)),
                 *(Permission.on_existing(policy.role, policy.scope) for policy in policies),
             ],
             scale=partial(scale, sizing, lanes),

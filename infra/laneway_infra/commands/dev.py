@@ -14,7 +14,7 @@ from laneway_infra.operations.local import LocalSystem
 from laneway_infra.project import project_folder, stack_name
 from laneway_infra.sandbox import Deployment, Sandbox
 from laneway_infra.sandbox.crew import Crew
-from laneway_infra.sandbox.localised import OPERATOR, localised
+from laneway_infra.sandbox.localised import OPERATOR, OTHER_SERVICES, localised
 from laneway_infra.sandbox.processes import SandboxError, interrupt_on_termination
 from laneway_infra.stack import Stack, load_stack
 from laneway_infra.stack.loading import stack_path
@@ -36,8 +36,11 @@ def dev(reference: str, handlers: Path | None) -> int:
     interrupt_on_termination()
     console.print(f"Deploying {local.name} to the sandbox", style="dim")
     with suppress(KeyboardInterrupt), Sandbox() as sandbox:
-        sandbox.create_role(OPERATOR)
+        sandbox.create_role(OPERATOR, OTHER_SERVICES)
         deployment = Deployment(sandbox, localised(stack))
+        for policy in sorted(deployment.unknown_policies):
+            words = f"The stand-in does not have {policy}, so it grants nothing here. List its statements instead."
+            console.print(printable(words), style="yellow")
         crew = Crew(deployment, handlers)
         crew.start()
         try:

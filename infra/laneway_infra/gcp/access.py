@@ -17,7 +17,8 @@ class LaneAccess(ComponentResource):
     """With `publishers` as None the project's own IAM decides who may send.
 
     A binding is the whole list for its role on its topic: it removes those that were added in any other way.
-    `workers` holds the member of each group that serves the lane, and `agent` is Pub/Sub's own.
+    `workers` holds the member of each group that serves the lane, and `agent` is Pub/Sub's own. `senders` holds the
+    member and the role of each group that publishes to it.
     """
 
     publishers: gcp.pubsub.TopicIAMBinding | None = None
@@ -33,6 +34,7 @@ class LaneAccess(ComponentResource):
         publishers: Sequence[Input[str]] | None,
         operators: Operators | None,
         workers: Mapping[str, Input[str]],
+        senders: Mapping[str, tuple[Input[str], Input[str]]],
         agent: Input[str],
         opts: ResourceOptions | None = None,
     ) -> None:
@@ -54,6 +56,10 @@ class LaneAccess(ComponentResource):
         for key, member in {"agent": agent, **{f"group-{group}": workers[group] for group in workers}}.items():
             gcp.pubsub.SubscriptionIAMMember(
                 f"{name}-lane:{key}", subscription=lane.queue.name, role=SUBSCRIBER, member=member, opts=child
+            )
+        for group, (member, role) in senders.items():
+            gcp.pubsub.TopicIAMMember(
+                f"{name}-lane:group-{group}", topic=lane.topic.name, role=role, member=member, opts=child
             )
         if operators:
             _let_redrive(name, lane, operators, child)

@@ -29,7 +29,7 @@ SPOT: gcp.compute.InstanceTemplateSchedulingArgsDict = {
 
 
 class Group(ComponentResource):
-    """`access` holds the grants on the lanes that it serves."""
+    """`access` holds the grants on the lanes that it serves or publishes to."""
 
     account: Account
     template: gcp.compute.InstanceTemplate

@@ -5,18 +5,11 @@ from collections.abc import Sequence
 import pulumi_gcp as gcp
 from pulumi import ComponentResource, Output, ResourceOptions
 
+from laneway_infra.gcp.roles import READ_STATUS, SEND, own_role
 from laneway_infra.gcp.site import Site
-
-SEND = ["pubsub.topics.publish"]
-READ_STATUS = ["monitoring.timeSeries.list"]  # Pub/Sub has no call that counts a subscription
 
 
 class Operators(ComponentResource):
-    """Their roles are the stack's own, because IAM keeps one grant for each role and member, whoever made it.
-
-    With Google's roles, a lane's publisher binding or the end of another stack would take their rights away.
-    """
-
     members: dict[str, Output[str]]  # keyed by a name that can be part of a resource's
     send: gcp.projects.IAMCustomRole
     status: gcp.projects.IAMCustomRole
@@ -33,16 +26,10 @@ class Operators(ComponentResource):
         # "::" separates the parts of a Pulumi URN.
         self.members = {identity.replace("::", ":"): site.member(identity) for identity in identities}
 
-        def role(purpose: str, permissions: Sequence[str]) -> gcp.projects.IAMCustomRole:
-            return gcp.projects.IAMCustomRole(
-                f"{name}-{purpose}",
-                role_id=unique_name.apply(lambda unique: f"{unique}_{purpose}".replace("-", "_")),
-                title=f"Operator of {name}: {purpose}",
-                permissions=permissions,
-                opts=site.child_of(self),
-            )
-
-        self.send, self.status = role("send", SEND), role("status", READ_STATUS)
+        self.send = own_role(name, "send", f"Operator of {name}: send", SEND, unique_name, site.child_of(self))
+        self.status = own_role(
+            name, "status", f"Operator of {name}: status", READ_STATUS, unique_name, site.child_of(self)
+        )
         for key, member in self.members.items():
             gcp.projects.IAMMember(
                 f"{name}:{key}", project=site.project, role=self.status.name, member=member, opts=site.child_of(self)

@@ -16,6 +16,7 @@ from laneway_infra.gcp.image import Image
 from laneway_infra.gcp.lane import Lane
 from laneway_infra.gcp.network import Network
 from laneway_infra.gcp.operators import Operators
+from laneway_infra.gcp.roles import SEND, own_role
 from laneway_infra.gcp.runtime import Runtime, health_check
 from laneway_infra.gcp.scaling import Scaling
 from laneway_infra.gcp.secrets import store_secrets
@@ -112,6 +113,10 @@ class System(ComponentResource):
         operators = None
         if stack.operators:
             operators = Operators(name, stack.operators, self.runtime.unique_name, site, self._child)
+        sending = None
+        if any(group.publishes for group in stack.groups.values()):
+            title = f"Worker of {name}: send"
+            sending = own_role(name, "jobs", title, SEND, self.runtime.unique_name, site.child_of(self)).name
         return {
             key: LaneAccess(
                 self._names[key],
@@ -120,6 +125,11 @@ class System(ComponentResource):
                 publishers=publishers[key],
                 operators=operators,
                 workers={stack.lane(x).resource_name: self.accounts[x].member for x in stack.groups_serving(key)},
+                senders={
+                    stack.lane(x).resource_name: (self.accounts[x].member, sending)
+                    for x in stack.groups_publishing(key)
+                    if sending
+                },
                 agent=agent.member,
                 opts=self._child,
             )
@@ -128,6 +138,6 @@ class System(ComponentResource):
 
     def _add_group(self, sizing: GroupSizing) -> None:
         key, name = sizing.name, self._names[sizing.name]
-        access = [self.access[lane.name] for lane in self._stack.served_by(key)]
+        access = [self.access[lane.name] for lane in (*self._stack.served_by(key), *self._stack.published_by(key))]
         self.groups[key] = Group(name, sizing, self.accounts[key], access, self.runtime, self._site, self._child)
         self.scaling[key] = Scaling(name, sizing, self.groups[key], self.lanes, self._site, self._child)

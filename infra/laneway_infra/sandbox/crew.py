@@ -10,6 +10,7 @@ from statistics import fmean
 from subprocess import TimeoutExpired
 from typing import Any
 
+from laneway.manifest import METRICS_ADDRESS_VARIABLE
 from laneway_infra.sandbox.deployment import Deployment
 from laneway_infra.sandbox.localised import STOP_TIMEOUT
 from laneway_infra.sandbox.processes import Process
@@ -35,9 +36,12 @@ class Crew:
 
     def start(self) -> None:
         self._members, self._code = [], self._code_now()
+        ports = set()  # on one machine, only the first worker to ask for a port can have it
         for group, workers in self._deployment.stack.groups.items():
             for _ in range(min(max(1, workers.min), MAX_PER_GROUP)):
-                self._members.append(_Member(group, self._deployment.start_worker(group, self._handlers)))
+                overrides = {METRICS_ADDRESS_VARIABLE: ""} if workers.metrics_port in ports else {}
+                ports.add(workers.metrics_port)
+                self._members.append(_Member(group, self._deployment.start_worker(group, self._handlers, overrides)))
 
     def stop(self) -> None:
         for member in self._members:

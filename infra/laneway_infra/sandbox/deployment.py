@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from laneway.brokers.sqs import SqsBroker
-from laneway.manifest import GROUP_VARIABLE, HEALTH_FILE_VARIABLE, Manifest
+from laneway.manifest import GROUP_VARIABLE, HEALTH_FILE_VARIABLE, METRICS_ADDRESS_VARIABLE, Manifest
 from laneway.publisher import Publisher
 from laneway_infra.sandbox.processes import Process
 from laneway_infra.sandbox.program import declare
 from laneway_infra.sandbox.provision import provision
-from laneway_infra.sandbox.server import ROOT, Sandbox
+from laneway_infra.sandbox.server import HOST, ROOT, Sandbox
 from laneway_infra.stack import Stack
 
 
@@ -23,7 +23,7 @@ class Deployment:
         self.stack = stack
         self.declared = declare(stack, sandbox.endpoint)
         self.manifest = Manifest.load(self.declared.outputs["manifest"])
-        provision(sandbox, self.declared)
+        self.unknown_policies = provision(sandbox, self.declared)
 
     def start_workers(self, cwd: Path | None = None) -> list[Process]:
         """Each group's minimum, and one at least, as nothing scales here."""
@@ -42,6 +42,8 @@ class Deployment:
             HEALTH_FILE_VARIABLE: str(health_file),
             **(overrides or {}),
         }
+        if (port := environment.get(METRICS_ADDRESS_VARIABLE, "")).isdigit():
+            environment[METRICS_ADDRESS_VARIABLE] = f"{HOST}:{port}"
         command = [sys.executable if word == "python" else word for word in container["command"]]
         worker = self.sandbox.processes.start(f"worker-{environment[GROUP_VARIABLE]}", command, environment, cwd)
 

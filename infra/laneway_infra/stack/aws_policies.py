@@ -26,10 +26,11 @@ def compact(statements: Iterable[Statement]) -> str:
     return json.dumps(document(statements), separators=(",", ":"))
 
 
-def for_working(queues: Sequence[str], dead_letter_queues: Sequence[str], tasks: str) -> list[Statement]:
+def for_working(queues: Sequence[str], destinations: Sequence[str], tasks: str) -> list[Statement]:
+    """The destinations are its lanes' dead-letter queues, and the lanes that it publishes to."""
     return [
         allow(CONSUME, queues),
-        allow(SEND, dead_letter_queues),
+        allow(SEND, destinations),
         allow(["ecs:GetTaskProtection", "ecs:UpdateTaskProtection"], tasks),
     ]
 

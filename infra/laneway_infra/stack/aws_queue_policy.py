@@ -20,11 +20,12 @@ class QueuePolicy:
     queue_arn: str
     workers: Sequence[str]  # the roles of the groups that serve the lane
 
-    def for_lane(self, publishers: Sequence[str] | None, operators: Sequence[str]) -> str:
+    def for_lane(self, publishers: Sequence[str] | None, operators: Sequence[str], groups: Sequence[str] = ()) -> str:
+        """`groups` are the roles of those that publish here. They hold their own grant, and only pass the Deny."""
         listed = _parse([*(publishers or ()), *operators])
         statements = [self._tls_only(), *self._grant("Publishers", PUBLISH, listed)]
         if publishers is not None:
-            statements += [self._deny_sending_except(listed), self._deny_taking_except(operators)]
+            statements += [self._deny_sending_except([*listed, *_parse(groups)]), self._deny_taking_except(operators)]
         return compact(statements)
 
     def for_dead_letters(self, publishers: Sequence[str] | None, operators: Sequence[str]) -> str:

@@ -42,10 +42,9 @@ class Quotas:
                 yield from self._task_definition((*at, "environment") if own else ("environment",), lane.name)
 
     def _queue_policies(self, at: Location, lane: Lane) -> Iterator[Problem]:
-        workers = range(len(self.stack.groups_serving(lane.name)))
-        roles = [f"arn:{self._partition}:iam::{_ACCOUNT}:role/{number:x>{len(_LONGEST_NAME)}}" for number in workers]
-        queue, who = QueuePolicy(self._arn("sqs"), roles), (lane.publishers, self.stack.operators)
-        policies = queue.for_lane(*who), queue.for_dead_letters(*who)
+        queue = QueuePolicy(self._arn("sqs"), self._roles(len(self.stack.groups_serving(lane.name))))
+        who, groups = (lane.publishers, self.stack.operators), self._roles(len(self.stack.groups_publishing(lane.name)))
+        policies = queue.for_lane(*who, groups), queue.for_dead_letters(*who)
         at, subject = (at, "would, with the operators,") if lane.publishers else (("operators",), "would")
         if (size := max(map(len, policies))) > QUEUE_POLICY_BYTES:
             yield Problem(
@@ -60,7 +59,8 @@ class Quotas:
     def _task_role(self, at: Location, group: str) -> Iterator[Problem]:
         workers, queues = self.stack.groups[group], [self._arn("sqs")] * len(self.stack.served_by(group))
         statements = [policy for policy in (*self.stack.policies, *workers.policies) if isinstance(policy, dict)]
-        size = len(compact(for_working(queues, queues, self._arn("ecs", f"task/{_LONGEST_NAME}/*")) + statements))
+        destinations = queues + [self._arn("sqs")] * len(self.stack.published_by(group))
+        size = len(compact(for_working(queues, destinations, self._arn("ecs", f"task/{_LONGEST_NAME}/*")) + statements))
         if size > ROLE_POLICY_CHARACTERS:
             yield Problem(at, f"{_too_long(group, size)} Move statements to a managed policy, and list its ARN.")
         sids = [statement["Sid"] for statement in statements if statement.get("Sid")]
@@ -103,6 +103,9 @@ class Quotas:
             name: secret if isinstance(secret, str) else self._arn("ssm", f"parameter/{self.stack.name}-{name}-0123abc")
             for name, secret in secrets.items()
         }
+
+    def _roles(self, count: int) -> list[str]:
+        return [f"arn:{self._partition}:iam::{_ACCOUNT}:role/{n:x>{len(_LONGEST_NAME)}}" for n in range(count)]
 
     def _arn(self, service: str, resource: str = _LONGEST_NAME) -> str:
         return f"arn:{self._partition}:{service}:{self.stack.region or 'ap-southeast-1'}:{_ACCOUNT}:{resource}"

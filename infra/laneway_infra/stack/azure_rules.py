@@ -29,6 +29,7 @@ OWN_TAGS = ("laneway:stack", "laneway:lane", "laneway:group")
 _UNAVAILABLE = {
     "Workers.spot": "is not offered by Container Apps. Leave it out.",
     "Workers.predictive": "is not offered by Container Apps. Use schedules for a load that repeats.",
+    "Workers.metrics_port": "could not be reached, as the workers have no ingress. Leave it out.",
     "Network.security_groups": "has no meaning on Azure. Attach a network security group to the subnet instead.",
     "Network.vpc": "is not used on Azure, where the subnet's id names its network. Leave it out.",
     "Network.public_ip": "is not offered by Container Apps, whose workers share an outbound address. Leave it out.",

@@ -54,6 +54,8 @@ class GcpRules(Rules):
                 raise ValueError(
                     "cannot be part of a name on Google Cloud. Use lower-case letters, digits and hyphens."
                 )
+            case "Workers.metrics_port" if value:
+                raise ValueError("could not be reached, as the machines let in only health checks. Leave it out.")
             case "Lane.max_attempts" if value < MIN_ATTEMPTS:
                 raise ValueError(f"is fewer than Pub/Sub allows. Make it {MIN_ATTEMPTS} or more, and raise Reject.")
             case "Stack.notify" | "Lane.notify" | "Lane.inform" if len(value) > MAX_CHANNELS:

@@ -28,6 +28,11 @@ class Workers(CloudSection):
     serves: fields.Serves | None = Field(
         None, description="Lanes in strict order, or a map of lane to weight. By default, its own lane."
     )
+    publishes: Several[str] = Field(
+        (),
+        max_length=MAX_LANES,
+        description="The lanes that its handlers may send to. A checkpoint needs the job's own.",
+    )
     aging: bool = Field(True, description="Give a lane that has waited past its target one turn in four.")
     backpressure: bool = Field(True, description="Slow down when jobs fail.")
     set_point: float = Field(0.05, ge=0.01, le=0.3, description="The share of jobs that may fail at full speed.")
@@ -40,6 +45,7 @@ class Workers(CloudSection):
     stop_timeout: Annotated[float, duration(3, 120)] | None = Field(
         None, description="How long a stopping worker has to finish its jobs. By default, all that the cloud allows."
     )
+    metrics_port: int | None = Field(None, ge=1024, le=65535, description="Serve Prometheus metrics on this port.")
     environment: fields.Environment = Field({}, description="Added to `laneway:environment`, for this group.")
     secrets: fields.SecretReferences = Field({}, description="Added to `laneway:secrets`. References only.")
     policies: fields.Policies = Field((), description="Added to `laneway:policies`, for this group.")
@@ -257,6 +263,12 @@ class Stack(CloudSection):
 
     def groups_serving(self, lane: str) -> list[str]:
         return [group for group in self.groups if self.lane(lane) in self.served_by(group)]
+
+    def published_by(self, group: str) -> list[Lane]:
+        return [lane for lane in self.lanes if lane.name in self.groups[group].publishes]
+
+    def groups_publishing(self, lane: str) -> list[str]:
+        return [name for name, group in self.groups.items() if lane in group.publishes]
 
     def groups_calling(self, dependency: str) -> list[str]:
         lanes = self.dependencies[dependency].lanes or [lane.name for lane in self.lanes]

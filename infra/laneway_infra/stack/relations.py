@@ -105,6 +105,8 @@ def _groups(lanes: list[_Outline], rules: Rules) -> Iterator[Problem]:
         at, serves = (*lane.at, "workers", "serves"), lane.serves
         for name in sorted(set(serves) - set(names))[:MAX_LANES]:
             yield Problem(at, f"is not a lane. {suggest(name, names)}", name)
+        for name in sorted(set(_texts(lane.workers.get("publishes"))) - set(names))[:MAX_LANES]:
+            yield Problem((*lane.at, "workers", "publishes"), f"is not a lane. {suggest(name, names)}", name)
         if len(set(serves)) < len(serves):
             yield Problem(at, "names a lane twice. List each once, or write weights: {high: 3, low: 1}.", serves)
         if lane.has_group and lane.name not in serves:

@@ -88,6 +88,10 @@ class Broker(ABC):
     def resend(self, lane: LaneManifest, deliveries: Sequence[Delivery]) -> Failures:
         """Send dead letters to `lane` anew, exactly as they first arrived. They stay where they are, too."""
 
+    @abstractmethod
+    def go_on(self, lane: LaneManifest, delivery: Delivery, state: str) -> None:
+        """Send a message anew, as it first arrived but with a checkpoint's state. It stays where it is, too."""
+
     def dead_letters_of(self, lane: LaneManifest) -> LaneManifest:
         """A lane's dead-letter queue, as a lane to receive from, renew, acknowledge and release."""
         return lane.model_copy(update={"queue": lane.dead_letter_queue})

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from laneway.brokers.base import REASON_ATTRIBUTE, Broker, BrokerError, Delivery, Failures, Fault
 from laneway.manifest import LaneManifest
-from laneway.message import Message, Outgoing
+from laneway.message import STATE_ATTRIBUTE, Message, Outgoing
 
 
 @dataclass
@@ -73,6 +73,10 @@ class MemoryBroker(Broker):
             self._send(lane, Outgoing(message.body, attributes=attributes))
         return {}
 
+    def go_on(self, lane: LaneManifest, delivery: Delivery, state: str) -> None:
+        message = delivery.message
+        self._send(lane, Outgoing(message.body, attributes={**message.attributes, STATE_ATTRIBUTE: state}))
+
     def _send(self, lane: LaneManifest, outgoing: Outgoing) -> str | BrokerError:
         try:
             body, attributes = outgoing.encoded()
@@ -80,7 +84,7 @@ class MemoryBroker(Broker):
             return BrokerError(Fault.INVALID, str(error))
         message = Message(body, str(uuid.uuid4()), lane.name, attributes=attributes)
         with self._changed:
-            self._put(lane.queue, message, outgoing.delay)
+            self._put(lane.queue, message, outgoing.delay_in_seconds)
         return message.id
 
     def _put(self, queue: str, message: Message, delay: float = 0) -> None:

@@ -102,6 +102,11 @@ class PubSubBroker(Broker):
         results = self._publish(lane, {n: pubsub_format.as_first_sent(d.receipt.raw) for n, d in enumerate(deliveries)})
         return {deliveries[n]: result for n, result in results.items() if isinstance(result, BrokerError)}
 
+    def go_on(self, lane: LaneManifest, delivery: Delivery, state: str) -> None:
+        message = pubsub_format.message_to_go_on(delivery.receipt.raw, state)
+        if isinstance(answer := self._publish(lane, {0: message})[0], BrokerError):
+            raise answer
+
     def close(self) -> None:
         self._subscriber.close()
         self._publisher.close()

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping
 
 from google.pubsub_v1 import PubsubMessage
 
+from laneway.brokers import state as in_body
 from laneway.brokers.base import ORIGINAL_ID_ATTRIBUTE, REASON_ATTRIBUTE, BrokerError, Fault, text_of
-from laneway.message import Outgoing
+from laneway.brokers.traits import PUBSUB
+from laneway.message import STATE_ATTRIBUTE, Outgoing
 
 MAX_BYTES = 9_990_000  # of a message, and also of a batch: a request takes 10 MB, with its topic and framing
 MAX_BATCH = 1000
-MAX_ATTRIBUTES = 100
+MAX_ATTRIBUTES = PUBSUB.most_attributes
 MAX_NAME_BYTES = 256
 MAX_VALUE_BYTES = 1024
 ORDERING_KEY_ATTRIBUTE = "pubsub.ordering_key"
@@ -19,9 +21,9 @@ _FORWARDING_PREFIX = "CloudPubSubDeadLetterSource"
 
 def message_for(message: Outgoing) -> PubsubMessage:
     """One bad message fails its whole batch, so each is checked here first."""
-    if message.delay:
+    if message.delay_in_seconds:
         raise _invalid(
-            f"the delay is {message.delay} s, and Pub/Sub cannot delay a message; "
+            f"the delay is {message.delay_in_seconds} s, and Pub/Sub cannot delay a message; "
             "send it when it is due, from Cloud Tasks for example"
         )
     try:
@@ -77,11 +79,22 @@ def as_first_sent(raw: PubsubMessage) -> PubsubMessage:
     return PubsubMessage(data=raw.data, attributes=attributes, ordering_key=raw.ordering_key)
 
 
+def message_to_go_on(raw: PubsubMessage, state: str) -> PubsubMessage:
+    attributes = {name: value for name, value in as_first_sent(raw).attributes.items() if name != STATE_ATTRIBUTE}
+    data, _ = in_body.split(raw.data)
+    if len(attributes) < MAX_ATTRIBUTES - 1:  # the last is for a dead letter's reason
+        attributes[STATE_ATTRIBUTE] = state
+    else:
+        data = in_body.prepend(state, data)
+    return PubsubMessage(data=data, attributes=attributes, ordering_key=raw.ordering_key)
+
+
 def content_of(raw: PubsubMessage) -> tuple[str, dict[str, str]]:
     """The body and attributes that a handler sees."""
-    body, encoding = text_of(raw.data)
+    data, state = in_body.split(raw.data)
+    body, encoding = text_of(data)
     ordering = {ORDERING_KEY_ATTRIBUTE: raw.ordering_key} if raw.ordering_key else {}
-    return body, {**ordering, **raw.attributes, **encoding}
+    return body, {**ordering, **raw.attributes, **encoding, **state}
 
 
 def _check_attributes(attributes: Mapping[str, str]) -> None:

@@ -59,6 +59,10 @@ class ServiceBusBroker(Broker):
         messages = {index: servicebus_format.message_to_resend(d.receipt) for index, d in enumerate(deliveries)}
         return {deliveries[index]: error for index, error in self._sender(lane).send(messages).items()}
 
+    def go_on(self, lane: LaneManifest, delivery: Delivery, state: str) -> None:
+        if failures := self._sender(lane).send({0: servicebus_format.message_to_go_on(delivery.receipt, state)}):
+            raise failures[0]
+
     def close(self) -> None:
         with self._lock:
             receivers, senders = self._receivers.values(), self._senders.values()

@@ -11,7 +11,7 @@ from azure.servicebus.amqp import AmqpAnnotatedMessage, AmqpMessageBodyType, Amq
 
 from laneway.brokers.base import REASON_ATTRIBUTE, BrokerError, Delivery, Fault, text_of
 from laneway.manifest import LaneManifest
-from laneway.message import Message, Outgoing
+from laneway.message import STATE_ATTRIBUTE, Message, Outgoing
 
 MAX_ATTRIBUTE_BYTES = 32_000
 MAX_HEADER_BYTES = 63_000  # of 64 KB, which Service Bus's own properties share
@@ -50,14 +50,14 @@ def message_for(message: Outgoing) -> ServiceBusMessage:
             f"its attributes are too large: {sum(sizes):,} bytes, and Service Bus allows {MAX_ATTRIBUTE_BYTES:,} each "
             f"and {MAX_HEADER_BYTES:,} together; move the data to the body"
         )
-    if not 0 <= message.delay <= MAX_DELAY:
-        raise _invalid(f"the delay is {message.delay} s, and must be from 0 to {MAX_DELAY}, which is a year")
+    if not 0 <= (delay := message.delay_in_seconds) <= MAX_DELAY:
+        raise _invalid(f"the delay is {delay} s, and must be from 0 to {MAX_DELAY}, which is a year")
     properties: Any = attributes
     return ServiceBusMessage(
         data,
         message_id=str(uuid.uuid4()),
         application_properties=properties,
-        scheduled_enqueue_time_utc=datetime.now(UTC) + timedelta(seconds=message.delay) if message.delay else None,
+        scheduled_enqueue_time_utc=datetime.now(UTC) + timedelta(seconds=delay) if delay else None,
     )
 
 
@@ -71,6 +71,12 @@ def message_to_resend(raw: ServiceBusReceivedMessage) -> AmqpAnnotatedMessage:
     properties = AmqpMessageProperties(message_id=raw.message_id, **_standard_properties(raw))
     annotations: Any = {_PARTITION_KEY: raw.partition_key} if raw.partition_key else None
     return AmqpAnnotatedMessage(properties=properties, application_properties=own, annotations=annotations, **body)
+
+
+def message_to_go_on(raw: ServiceBusReceivedMessage, state: str) -> AmqpAnnotatedMessage:
+    message = message_to_resend(raw)
+    message.application_properties = {**(message.application_properties or {}), STATE_ATTRIBUTE: state}
+    return message
 
 
 def delivery_of(lane: LaneManifest, raw: ServiceBusReceivedMessage) -> Delivery:

@@ -98,6 +98,11 @@ class SqsBroker(Broker):
         results = self._send_entries(lane, entries, len(entries), {})
         return {d: result for d, result in zip(deliveries, results, strict=True) if isinstance(result, BrokerError)}
 
+    def go_on(self, lane: LaneManifest, delivery: Delivery, state: str) -> None:
+        entry = {"Id": "0", **sqs_format.entry_to_go_on(delivery.receipt.raw, state)}
+        if isinstance(answer := self._send_entries(lane, [entry], 1, {})[0], BrokerError):
+            raise answer
+
     def close(self) -> None:
         self._clients.close()
 

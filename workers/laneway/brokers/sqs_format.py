@@ -6,12 +6,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from laneway.brokers import state as in_body
 from laneway.brokers.base import ORIGINAL_ID_ATTRIBUTE, REASON_ATTRIBUTE, BrokerError, Fault
 from laneway.brokers.sqs_envelopes import unwrap
-from laneway.message import Outgoing
+from laneway.brokers.traits import SQS
+from laneway.message import STATE_ATTRIBUTE, Outgoing
 
 MAX_BYTES = 1024 * 1024  # of a message, and also of a batch
-MAX_ATTRIBUTES = 10
+MAX_ATTRIBUTES = SQS.most_attributes
 MAX_DELAY = 900
 _SET_BY_SENDER = ("MessageGroupId", "AWSTraceHeader")  # of the system attributes
 _FORBIDDEN = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -37,14 +39,11 @@ def entry_for(message: Outgoing) -> dict[str, Any]:
             )
     if any(_FORBIDDEN.search(text) for text in (body, *attributes.values())):
         raise _invalid("it holds a control character, which SQS does not allow; encode binary data as base64")
-    if not 0 <= message.delay <= MAX_DELAY:
-        raise _invalid(f"the delay is {message.delay} s, and SQS allows 0 to {MAX_DELAY}")
+    if not 0 <= (delay := message.delay_in_seconds) <= MAX_DELAY:
+        raise _invalid(f"the delay is {delay} s, and SQS allows 0 to {MAX_DELAY}")
     typed = {name: _text(value) for name, value in attributes.items()}
-    if (size := size_of(body, typed)) > MAX_BYTES:
-        raise _invalid(
-            f"it is too large: {size:,} bytes, and SQS allows {MAX_BYTES:,}; send a link to the data instead"
-        )
-    return {"MessageBody": body, "MessageAttributes": typed, "DelaySeconds": math.ceil(message.delay)}
+    _check_size(body, typed)
+    return {"MessageBody": body, "MessageAttributes": typed, "DelaySeconds": math.ceil(delay)}
 
 
 def size_of(body: str, attributes: Attributes) -> int:
@@ -73,13 +72,36 @@ def entry_to_resend(raw: Mapping[str, Any]) -> dict[str, Any]:
     return entry
 
 
+def entry_to_go_on(raw: Mapping[str, Any], state: str) -> dict[str, Any]:
+    entry = entry_to_resend(raw)
+    (body, _), attributes = in_body.split(raw["Body"].encode()), entry["MessageAttributes"]
+    attributes.pop(STATE_ATTRIBUTE, None)
+    if len(attributes) < MAX_ATTRIBUTES - 1:  # the last is for a dead letter's reason
+        attributes[STATE_ATTRIBUTE] = _text(state)
+    else:
+        body = in_body.prepend(state, body)
+    entry["MessageBody"] = body.decode()
+    _check_size(entry["MessageBody"], attributes)
+    return entry
+
+
 def content_of(raw: Mapping[str, Any]) -> tuple[str, dict[str, str]]:
     """The body and attributes that a handler sees."""
     system = raw["Attributes"]
     attributes = {f"sqs.{name}": system[name] for name in _SET_BY_SENDER if name in system}
     for name, value in raw.get("MessageAttributes", {}).items():
         attributes[name] = value.get("StringValue") or base64.b64encode(value.get("BinaryValue", b"")).decode()
-    return unwrap(raw["Body"], attributes)
+    if not raw["Body"].startswith(in_body.MARK):
+        return unwrap(raw["Body"], attributes)
+    body, state = in_body.split(raw["Body"].encode())
+    return unwrap(body.decode(), attributes | state)
+
+
+def _check_size(body: str, attributes: Attributes) -> None:
+    if (size := size_of(body, attributes)) > MAX_BYTES:
+        raise _invalid(
+            f"it is too large: {size:,} bytes, and SQS allows {MAX_BYTES:,}; send a link to the data instead"
+        )
 
 
 def _own_attributes(raw: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

@@ -1,1 +1,1 @@
-"""One message through its handler. There is no loop here, and no broker."""
+"""One message through middleware and its handler. There is no loop here, and no broker."""

@@ -8,6 +8,7 @@ from contextlib import suppress
 from contextvars import Context, ContextVar
 from typing import Any
 
+_Outcome = tuple[object, BaseException | None]  # what was returned, or else raised
 _thread_calls: ContextVar[set[futures.Future[Any]]] = ContextVar("laneway_thread_calls")
 
 
@@ -30,7 +31,7 @@ class EventLoop:
         self._threads = threads
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(_Executor(threads, "async"))
-        self._tasks: dict[futures.Future[BaseException | None], asyncio.Task[None]] = {}
+        self._tasks: dict[futures.Future[_Outcome], asyncio.Task[None]] = {}
         self._abandoned: set[futures.Future[Any]] = set()  # calls that still hold a thread after their job's end
         self._is_closing = False
         self._thread = threading.Thread(target=self._run, name="async", daemon=True)
@@ -40,13 +41,13 @@ class EventLoop:
     def is_out_of_threads(self) -> bool:
         return sum(call.running() for call in self._abandoned.copy()) >= self._threads
 
-    def run(self, awaitable: Awaitable[object], context: Context, timeout: float | None) -> None:
-        """Wait in the calling thread, and raise what the awaitable raised."""
-        ended: futures.Future[BaseException | None] = futures.Future()
+    def run(self, awaitable: Awaitable[object], context: Context, timeout: float | None) -> object:
+        """Wait in the calling thread, and return or raise what the awaitable did."""
+        ended: futures.Future[_Outcome] = futures.Future()
         calls: set[futures.Future[Any]] = set()
         context.run(_thread_calls.set, calls)
         self._loop.call_soon_threadsafe(self._start, awaitable, context, timeout, ended)
-        error = ended.result()
+        returned, error = ended.result()
         for call in calls.copy():
             self._abandoned.add(call)
             call.add_done_callback(self._abandoned.discard)
@@ -54,6 +55,7 @@ class EventLoop:
             futures.wait(calls.copy())  # as a plain handler does, it keeps its slot and cannot overlap its own retry
         if error is not None:
             raise error
+        return returned
 
     def cancel_all(self, timeout: float) -> None:
         tasks = self._tasks.copy()
@@ -78,21 +80,22 @@ class EventLoop:
         awaitable: Awaitable[object],
         context: Context,
         timeout: float | None,
-        ended: futures.Future[BaseException | None],
+        ended: futures.Future[_Outcome],
     ) -> None:
+        outcome: _Outcome = None, asyncio.CancelledError()  # if it is cancelled before its first step
+
         async def await_it() -> None:
+            nonlocal outcome
             try:
                 async with asyncio.timeout(timeout) as limit:
-                    await awaitable
+                    outcome = await awaitable, None
             except BaseException as error:
-                ended.set_result(TimedOut().with_traceback(error.__traceback__) if limit.expired() else error)
-            else:
-                ended.set_result(None)
+                outcome = None, TimedOut().with_traceback(error.__traceback__) if limit.expired() else error
 
-        def forget(_: asyncio.Task[None]) -> None:
+        def report(_: asyncio.Task[None]) -> None:
+            """Not from the task, which would still be in the context that the calling thread goes on to enter."""
             del self._tasks[ended]
-            if not ended.done():  # cancelled before its first step
-                ended.set_result(asyncio.CancelledError())
+            ended.set_result(outcome)
 
         self._tasks[ended] = self._loop.create_task(await_it(), context=context)
-        self._tasks[ended].add_done_callback(forget)
+        self._tasks[ended].add_done_callback(report)

@@ -2,9 +2,11 @@
 
 import traceback
 from collections.abc import Iterator
+from datetime import timedelta
 from itertools import islice
 
-from laneway.errors import Defer, Overloaded, Reject, UnknownType
+from laneway.errors import Defer, JobError, Overloaded, PublishError, Reject, UnknownType
+from laneway.publisher import BatchError
 from laneway.running.redaction import Redactor
 from laneway.running.result import Ending, Result
 
@@ -29,7 +31,8 @@ def result_of(error: BaseException, redact: Redactor) -> Result:
     summaries = [f"{type(link).__name__}: {redact(_text(link))}".removesuffix(": ") for link in chain]
     # Each gets a share, or a long text would crowd out its cause.
     full_reason = ", caused by ".join(summary[: MAX_REASON // len(chain)] for summary in summaries)
-    return Result(Ending.FAILED, type(chain[0]).__name__, _tidy(full_reason), log_fields=trace_of(chain[0]))
+    reason = _tidy(summaries[0]) if _quotes_no_message(chain[0]) else type(chain[0]).__name__
+    return Result(Ending.FAILED, reason, _tidy(full_reason), log_fields=trace_of(chain[0]))
 
 
 def trace_of(error: BaseException) -> dict[str, object]:
@@ -56,6 +59,10 @@ def release(error: BaseException) -> None:
 def _declared(ending: Ending, error: BaseException, redact: Redactor, retry_after: float = 0) -> Result:
     reason = _tidy(redact(_text(error))) or ending
     return Result(ending, reason, reason, retry_after)
+
+
+def _quotes_no_message(error: BaseException) -> bool:
+    return type(error) is JobError or (type(error) in (PublishError, BatchError) and vars(error)["fault"] != "invalid")
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:
@@ -87,7 +94,8 @@ def _text(error: BaseException) -> str:
 def _seconds(error: BaseException, attribute: str) -> float:
     """It usually comes straight from a Retry-After header. If that holds a date, the lane's own delay will do."""
     try:
-        return max(0, float(getattr(error, attribute) or 0))
+        given = getattr(error, attribute) or 0
+        return max(0, given.total_seconds() if isinstance(given, timedelta) else float(given))
     except BaseException:
         return 0
 

@@ -29,6 +29,7 @@ class Result:
     full_reason: str = ""  # for the dead letter, which holds the body anyway
     retry_after: float = 0
     log_fields: Mapping[str, object] = field(default_factory=dict)
+    checkpoint: str | None = None  # the state, as JSON, from which a job that succeeded goes on in a new message
     error: BaseException | None = None  # only a `Harness` keeps it
 
 

@@ -1,44 +1,82 @@
 """Calling the user's code, and naming how it ended."""
 
-import contextvars
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextvars import Context, copy_context
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from laneway import telemetry
 from laneway.app import App
 from laneway.message import Message
 from laneway.running import failures
+from laneway.running.current import CURRENT, CurrentJob
 from laneway.running.event_loop import EventLoop, TimedOut
+from laneway.running.handler import Handler
+from laneway.running.middleware import around_async, around_plain
 from laneway.running.redaction import Redactor
-from laneway.running.result import SUCCEEDED, TIMED_OUT, Result
+from laneway.running.result import SUCCEEDED, TIMED_OUT, Ending, Result
+from laneway.running.workplace import Workplace
 
 SPARE_THREADS = 32  # for `asyncio.to_thread`, beyond one a slot
+
+Isolate = Callable[[Message, float | None, Mapping[str, str]], Result]  # the last is the job's trace context
 
 
 class Runner:
     """Each job gets its own copy of the context variables as the app's import and startup hooks left them."""
 
-    def __init__(self, app: App, slots: int, redact: Redactor, *, keeps_errors: bool = False) -> None:
-        self._app, self._redact, self._keeps_errors = app, redact, keeps_errors
-        self._context = contextvars.copy_context()
+    def __init__(
+        self,
+        app: App,
+        workplace: Workplace,
+        redact: Redactor,
+        *,
+        isolate: Isolate | None = None,
+        keeps_errors: bool = False,
+    ) -> None:
+        """Without `isolate`, isolated handlers run in this process too."""
+        app.check_handlers()
+        self._app, self._workplace, self._redact = app, workplace, redact
+        self._isolate, self._keeps_errors = isolate, keeps_errors
+        self._context = copy_context()
         self._process = os.getpid()
-        self.loop = EventLoop(slots + SPARE_THREADS)
+        self.loop = EventLoop(workplace.group.slots + SPARE_THREADS)
 
     def start_up(self) -> None:
         for hook in self._app.startup_hooks:
-            self._call(hook, self._context)
+            self._call(self._context, None, hook)
 
     def shut_down(self) -> None:
         for hook in self._app.shutdown_hooks:
-            self._call(hook, self._context)
+            self._call(self._context, None, hook)
 
     def handle(self, message: Message, timeout: float | None) -> Result:
-        """The timeout cancels an `async` handler. Nothing can interrupt a plain one."""
+        """The timeout cancels an `async` handler, and ends an isolated one. Nothing can interrupt the others."""
+        context = self._context.copy()
+        if (tracing := telemetry.tracing()) is None:
+            return self._result(message, timeout, context, {})
+        span = context.run(tracing.JobSpan, self._workplace.manifest, message)
+        result = self._result(message, timeout, context, span.carrier)
+        span.end(result)
+        return result
+
+    def handle_for_parent(self, message: Message, carrier: Mapping[str, str]) -> Result:
+        """In a child process. The parent keeps the time and the span, as a crash would lose them here."""
+        context = self._context.copy()
+        if tracing := telemetry.tracing():
+            context.run(tracing.resume, carrier)
+        return self._result(message, None, context, carrier)
+
+    def _result(self, message: Message, timeout: float | None, context: Context, carrier: Mapping[str, str]) -> Result:
         try:
-            self._call(partial(self._app.handler_for(message), message), self._context.copy(), timeout)
+            handler = self._app.handler_for(message)
+            if handler.isolated and self._isolate:
+                return self._isolate(message, timeout, carrier)
+            checkpoint = self._run(handler, CurrentJob(message, self._workplace), context, timeout)
         except BaseException as error:  # even sys.exit() in a handler is only that message's failure
             self._end_forked_child(error)
             result = TIMED_OUT if isinstance(error, TimedOut) else failures.result_of(error, self._redact)
@@ -46,17 +84,39 @@ class Runner:
                 return replace(result, error=error)
             failures.release(error)
             return result
-        self._end_forked_child(None)
-        return SUCCEEDED
+        return SUCCEEDED if checkpoint is None else Result(Ending.SUCCEEDED, checkpoint=checkpoint)
 
-    def _call(self, function: Callable[[], object], context: contextvars.Context, timeout: float | None = None) -> None:
+    def _run(self, handler: Handler, job: CurrentJob, context: Context, timeout: float | None) -> str | None:
+        context.run(CURRENT.set, job)
+        layers, call = self._app.layers, partial(self._call, context, timeout)
+        if handler.is_async:
+            call(partial(around_async, layers, job.message, partial(self._run_async, handler, job)))
+        elif layers:
+            around_plain(layers, job.message, partial(self._run_plain, handler, job, call), call)
+        else:
+            self._run_plain(handler, job, call)
+        return job._finish()
+
+    def _run_plain(self, handler: Handler, job: CurrentJob, call: Callable[[Callable[[], object]], object]) -> None:
+        try:
+            call(partial(handler.call, job.message))
+        except BaseException as error:
+            self._end_forked_child(error)  # before any middleware, which would close its parent's connections
+            raise
+        self._end_forked_child(None)
+        job._returned()
+
+    async def _run_async(self, handler: Handler, job: CurrentJob) -> None:
+        await handler.call(job.message)
+        job._returned()
+
+    def _call(self, context: Context, timeout: float | None, function: Callable[[], object]) -> Any:
         returned = context.run(function)
         if returned is None:
-            return
+            return None
         if inspect.isgenerator(returned) or inspect.isasyncgen(returned):
             raise TypeError("a handler or hook that yields never runs")
-        if inspect.isawaitable(returned):
-            self.loop.run(returned, context, timeout)
+        return self.loop.run(returned, context, timeout) if inspect.isawaitable(returned) else returned
 
     def _end_forked_child(self, error: BaseException | None) -> None:
         """A child of `os.fork()` that leaves the handler has no worker to go back to. It ends as a script would."""

@@ -4,7 +4,6 @@ import math
 import os
 import threading
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Self
 
@@ -40,6 +39,8 @@ class Health:
             self._file.unlink(missing_ok=True)
 
     def _serve(self, address: tuple[str, int]) -> None:
+        from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer  # not for a worker that needs no port
+
         def status() -> HTTPStatus:
             return HTTPStatus.OK if clock() - self._beat_at < STALE_AFTER else HTTPStatus.SERVICE_UNAVAILABLE
 

@@ -40,8 +40,9 @@ metrics_log.parent = log
 
 
 class JsonFormatter(logging.Formatter):
-    def __init__(self, redact: Redactor | None = None, app_package: str = "") -> None:
+    def __init__(self, redact: Redactor | None = None, app: str = "") -> None:
         super().__init__()
+        app_package = app.partition(":")[0].partition(".")[0]
         self._redact, self._own_packages = redact or Redactor(), {"laneway", app_package}
 
     def is_from_a_library(self, record: logging.LogRecord) -> bool:
@@ -73,9 +74,9 @@ class JsonFormatter(logging.Formatter):
 class JsonLog(logging.Handler):
     """Takes over the process's logging and standard streams."""
 
-    def __init__(self, formatter: JsonFormatter) -> None:
+    def __init__(self, formatter: JsonFormatter, *, main_thread_waits: bool = False) -> None:
         super().__init__()
-        self.streams = Streams()
+        self.streams = Streams(main_thread_waits=main_thread_waits)
         self.formatter: JsonFormatter = formatter
         log.addHandler(self)
         logging.basicConfig(level=logging.INFO, handlers=[self], force=True)

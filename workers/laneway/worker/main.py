@@ -2,19 +2,24 @@
 
 import os
 import sys
+import threading
 from functools import partial
+from pathlib import Path
 
 from laneway.app import load_app
 from laneway.brokers import connect
+from laneway.clouds import import_extra
 from laneway.errors import LanewayError
-from laneway.manifest import GroupManifest, Manifest
+from laneway.manifest import METRICS_ADDRESS_VARIABLE, GroupManifest, Manifest
 from laneway.running.redaction import Redactor
 from laneway.running.runner import Runner
+from laneway.running.workplace import Workplace
 from laneway.worker import aws
+from laneway.worker.clock import clock
 from laneway.worker.drain import stop_margin
 from laneway.worker.health import Health
 from laneway.worker.logs import JsonFormatter, JsonLog, log
-from laneway.worker.metrics import log_metrics
+from laneway.worker.metrics import Metrics, log_metrics
 from laneway.worker.output import Streams
 from laneway.worker.shell import Worker
 from laneway.worker.signals import StopSignals
@@ -23,7 +28,7 @@ from laneway.worker.signals import StopSignals
 def work(manifest: Manifest, group_name: str | None, app: str | None) -> None:
     group, reference = manifest.group(group_name), app or manifest.app
     redact = Redactor(os.environ.get(name, "") for name in group.secrets or ())
-    streams = JsonLog(JsonFormatter(redact, app_package=reference.partition(":")[0].partition(".")[0])).streams
+    streams = JsonLog(JsonFormatter(redact, reference)).streams
     signals = StopSignals(group)
     signals.call(sys.exit)  # until it polls, it holds nothing to drain
     try:
@@ -45,12 +50,25 @@ def _work(
 ) -> None:
     health, broker = Health.from_environment(), connect(manifest)
     agent, longest_job = os.environ.get("ECS_AGENT_URI"), max(manifest.lane(name).timeout for name in group.serves)
-    emit_metrics = partial(aws.emit_embedded_metrics, streams.write_line) if manifest.cloud == "aws" else log_metrics
+    directory, environment = str(Path.cwd()), dict(os.environ)  # before the app can change them
     app = load_app(reference)
     signals.call(sys.exit)
     for unused in sorted((group.rates or {}).keys() - app.dependencies):
         log.warning("a declared rate limits nothing, as no handler names it", extra={"dependency": unused})
-    runner = Runner(app, group.slots, redact)
+    children, stopping = None, threading.Event()
+    if app.isolates:
+        from laneway.running.isolation import Children, Launch
+
+        command, settings = [sys.executable, "-m", "laneway.worker.child"], (manifest, group, reference, redact)
+        children = Children(Launch(command, directory, environment, settings, streams.relay))
+
+    def tell_of_drain() -> None:
+        stopping.set()
+        if children:
+            children.tell_of_drain()
+
+    workplace = Workplace(manifest, group, stopping.is_set)
+    runner = Runner(app, workplace, redact, isolate=children.run if children else None)
     runner.start_up()
     worker = Worker(
         app,
@@ -58,7 +76,8 @@ def _work(
         manifest,
         group,
         broker,
-        emit_metrics=partial(emit_metrics, manifest.name),
+        metrics=_metrics(manifest, group, streams),
+        on_drain=tell_of_drain,
         set_protection=partial(aws.set_task_protection, agent, longest_job) if agent else None,
         flush_log=streams.output.flush,
         health=health,
@@ -66,6 +85,17 @@ def _work(
     signals.call(worker.stop)
     worker.run()
     runner.loop.cancel_all(timeout=stop_margin(group) / 8)  # or the hooks would close clients under them
+    if children:
+        children.close(patience=stop_margin(group) / 2)
     runner.shut_down()
     broker.close()  # last, as Service Bus then frees the messages of jobs that were cut short and may still be running
     log.info("stopped")
+
+
+def _metrics(manifest: Manifest, group: GroupManifest, streams: Streams) -> Metrics:
+    emit = partial(aws.emit_embedded_metrics, streams.write_line) if manifest.cloud == "aws" else log_metrics
+    prometheus = None
+    if address := os.environ.get(METRICS_ADDRESS_VARIABLE):
+        prometheus = import_extra("laneway.telemetry.prometheus", "prometheus").Prometheus(manifest.name, group)
+        prometheus.serve(address)
+    return Metrics(group, partial(emit, manifest.name), clock(), prometheus)

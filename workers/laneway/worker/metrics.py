@@ -4,11 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from random import Random
+from typing import TYPE_CHECKING
 
 from laneway.brokers.base import Delivery
 from laneway.manifest import GroupManifest
 from laneway.running.result import Ending
 from laneway.worker.logs import metrics_log
+
+if TYPE_CHECKING:
+    from laneway.telemetry.prometheus import Prometheus
 
 INTERVAL = 15
 MAX_SAMPLES = 100
@@ -53,9 +57,10 @@ class _Tally:
 
 
 class Metrics:
-    def __init__(self, group: GroupManifest, emit: Callable[[Report], None], now: float) -> None:
-        self._group = group
-        self._emit = emit
+    def __init__(
+        self, group: GroupManifest, emit: Callable[[Report], None], now: float, prometheus: "Prometheus | None" = None
+    ) -> None:
+        self._group, self._emit, self._prometheus = group, emit, prometheus
         self._random = Random()
         self._known_senders: dict[str, set[str]] = {lane: set() for lane in self._group.serves}
         self._sampled_at = now
@@ -65,18 +70,23 @@ class Metrics:
     def started(self, delivery: Delivery, now: float) -> None:
         if delivery.message.attempt > 1:
             return  # a retry's delay is not time spent waiting for a worker
-        lane, waited, sender = delivery.message.lane, now - delivery.sent_at, delivery.sender
+        lane, waited, sender = delivery.message.lane, max(0, now - delivery.sent_at), delivery.sender
         known = self._known_senders[lane]
         if len(known) < MAX_SENDERS:
             known.add(sender)
-        self._tallies[lane].wait.add(max(0, waited))
-        self._tallies[lane].senders[sender if sender in known else "other"] += 1
+        sender = sender if sender in known else "other"
+        self._tallies[lane].wait.add(waited)
+        self._tallies[lane].senders[sender] += 1
+        if self._prometheus:
+            self._prometheus.started(lane, waited, sender)
 
     def ended(self, lane: str, ending: Ending, seconds: float, *, dead_lettered: bool) -> None:
         tally = self._tallies[lane]
         tally.job_time.add(seconds)
         tally.endings[ending] += 1
         tally.endings["dead lettered"] += dead_lettered
+        if self._prometheus:
+            self._prometheus.ended(lane, ending, seconds, dead_lettered=dead_lettered)
 
     def sample(self, levels: Mapping[str, float], now: float) -> None:
         """Note the state that holds until the next call."""
@@ -94,6 +104,8 @@ class Metrics:
     def _reports(self, seconds: float) -> Iterable[Report]:
         if seconds > 0:
             levels = {name: round(total / seconds, 4) for name, total in self._level_seconds.items()}
+            if self._prometheus:
+                self._prometheus.averaged(levels)
             yield Report({"Group": self._group.name}, levels)
         for lane, tally in self._tallies.items():
             samples = {"Wait": tally.wait.values(), "JobTime": tally.job_time.values()}

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from contextlib import suppress
 from select import select
-from typing import Any
+from typing import IO, Any
 
 MAX_QUEUED = 4_000_000  # bytes
 MAX_LINE = 16_000  # text without a line break is cut into lines of this size
@@ -21,8 +21,8 @@ class Output:
     Other threads wait for their line while the reader keeps up, so a handler's last words outlive a crash.
     """
 
-    def __init__(self) -> None:
-        self._is_forked = False
+    def __init__(self, *, main_thread_waits: bool) -> None:
+        self._main_thread_waits, self._is_forked = main_thread_waits, False
         self._lines: deque[tuple[int, bytes]] = deque()
         self._changed = threading.Condition()
         self._queued_bytes = self._written_bytes = self._dropped = 0
@@ -43,7 +43,7 @@ class Output:
             self._lines.append((descriptor, lines))
             self._queued_bytes += len(lines)
             self._changed.notify_all()
-        if threading.current_thread() is not threading.main_thread():
+        if self._main_thread_waits or threading.current_thread() is not threading.main_thread():
             self.flush()
 
     def flush(self) -> None:
@@ -123,9 +123,9 @@ class _Text(io.TextIOWrapper):
 class Streams:
     """Takes over the standard streams."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, main_thread_waits: bool = False) -> None:
         sys.stdout.flush()
-        self.output = Output()
+        self.output = Output(main_thread_waits=main_thread_waits)
         # Child processes and C libraries write straight to descriptor 1, and in pieces. They get standard error.
         self._stdout = os.dup(1)
         os.dup2(2, 1)
@@ -136,6 +136,12 @@ class Streams:
 
     def write_line(self, line: str) -> None:
         self.output.write(self._stdout, f"{line}\n".encode())
+
+    def relay(self, pipe: IO[bytes]) -> None:
+        """Pass on a child's output. Written straight to a shared pipe, its long lines could be torn."""
+        with pipe:
+            for line in pipe:
+                self.output.write(self._stdout, line if line.endswith(b"\n") else line + b"\n")
 
     def flush(self) -> None:
         for stream in self._streams:

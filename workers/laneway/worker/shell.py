@@ -9,15 +9,16 @@ from laneway.app import App
 from laneway.attempts import Action
 from laneway.brokers.base import Broker, BrokerError, Delivery, Failures
 from laneway.manifest import GroupManifest, Manifest
-from laneway.running.result import Result
+from laneway.running.failures import MAX_REASON
+from laneway.running.result import Ending, Result
 from laneway.running.runner import Runner
 from laneway.worker.clock import clock
 from laneway.worker.core import Core
 from laneway.worker.health import Health
-from laneway.worker.job import Job
+from laneway.worker.job import Job, State
 from laneway.worker.leases import Call
 from laneway.worker.logs import log
-from laneway.worker.metrics import Metrics, Report
+from laneway.worker.metrics import Metrics
 from laneway.worker.polling import Poll
 from laneway.worker.protection import Answer, Protection, SetProtection
 from laneway.worker.reporter import Reporter
@@ -35,16 +36,17 @@ class Worker:
         group: GroupManifest,
         broker: Broker,
         *,
-        emit_metrics: Callable[[Report], None],
+        metrics: Metrics,
+        on_drain: Callable[[], None],
         set_protection: SetProtection | None,
         flush_log: Callable[[], None],
         health: Health,
     ) -> None:
         self._group, self._runner, self._broker, self._health = group, runner, broker, health
-        self._metrics = Metrics(group, emit_metrics, clock())
+        self._metrics = metrics
         self._core = Core(app, manifest, group, broker.traits, Reporter(self._metrics), Random(), clock())
         self._protection, self._set_protection = Protection(), set_protection
-        self._flush_log = flush_log
+        self._flush_log, self._on_drain = flush_log, on_drain
         self._inbox = Inbox()
         self._job_threads, self._broker_threads = Pool("job", self._inbox), Pool("broker", self._inbox)
 
@@ -73,6 +75,7 @@ class Worker:
     def _stop(self, now: float) -> None:
         log.info("stopping now" if self._core.is_draining else "draining")
         self._core.stop(now)
+        self._on_drain()
 
     def _carry_out(self, effects: list[Job | Poll | Call]) -> None:
         for effect in effects:
@@ -102,7 +105,15 @@ class Worker:
     def _handle(self, job: Job) -> Result:
         if job.is_suspect:
             self._flush_log()  # the line that names it must be out before it can end the process
-        return self._runner.handle(job.delivery.message, job.lane.timeout)
+        result = self._runner.handle(job.delivery.message, job.lane.timeout)
+        # A job that was cut short is back in its queue already, and must not go on twice.
+        if result.checkpoint is not None and job.state is not State.CUT_SHORT:
+            try:
+                self._broker.go_on(job.lane, job.delivery, result.checkpoint)
+            except BrokerError as error:
+                reason = f"its checkpoint could not be sent, so it starts again from the one before: {error}"
+                return Result(Ending.FAILED, reason[:MAX_REASON], reason[:MAX_REASON])
+        return result
 
     def _receive(self, poll: Poll) -> list[Delivery] | BrokerError:
         try:

@@ -1,0 +1,96 @@
+import os
+import signal
+import subprocess
+
+import pytest
+
+from support import lane, wait_until
+
+APP = "application:app"
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return state[:1] not in ("", "Z")
+
+
+def test_hooks_middleware_logging_and_the_job_work_in_a_child_that_is_kept_and_stops_with_its_worker(deploy):
+    system = deploy(lane(workers={"publishes": "jobs", "stopTimeout": "20s"}), app=APP)
+    worker = system.start()
+    (sent,) = system.send(type="isolated", send_to="jobs")
+    system.wait_for("done", 2)
+    system.wait_until_empty()
+    system.send(type="isolated", then="wait for a drain")
+    first, in_the_worker, last = system.wait_for("start", 3)
+    assert (first.request, first.pid, in_the_worker.pid) == (sent, last.pid, worker.pid)
+    assert worker.stop() == 0
+
+    assert len(system.events("done")) == 3
+    assert [{hook.pid for hook in system.events(name)} for name in ("startup", "shutdown")] == [
+        {worker.pid, last.pid}
+    ] * 2
+    assert last.pid != worker.pid and not is_running(last.pid)
+    assert worker.logged("about to wait for a drain")[0]["logger"] == "application"
+    assert system.count() == (0, 0)
+
+
+@pytest.mark.parametrize(("fault", "words"), [("crash", "on signal 11"), ("exit", "status 3"), ("fail", "ValueError")])
+def test_a_crash_ends_only_its_own_job(deploy, fault, words):
+    system = deploy(lane(maxAttempts=1), app=APP)
+    worker = system.start()
+    for kind in "work", "isolated":
+        system.send(type=kind, then="wait for a drain")
+    system.send(type="isolated", then=fault)
+    (dead,) = wait_until(system.dead_letters)
+    assert words in dead.reason and words in worker.logged("dead-letter")[0]["reason"]
+    assert worker.logged(f"about to {fault}") and "private" not in worker.output()
+    system.send(type="isolated")
+    system.wait_for("done")
+    worker.stop()
+    assert (len(system.events("done")), system.count()) == (3, (0, 0))
+
+
+def test_a_timeout_ends_a_call_that_holds_the_interpreter_and_all_that_it_started(deploy):
+    system = deploy(lane(maxAttempts=1, timeout="3s"), app=APP)
+    system.start()
+    system.send(type="isolated", then="hold the interpreter", seconds=600)
+    (held,) = system.wait_for("holding")
+    assert [dead.reason for dead in wait_until(system.dead_letters)] == ["timed out"]
+    assert not is_running(held.pid) and not is_running(held.grandchild)
+
+
+def test_a_call_that_holds_the_interpreter_keeps_its_lease(deploy):
+    system = deploy(lane(lease="2s"), app=APP)
+    system.start()
+    system.send(type="isolated", then="hold the interpreter", seconds=5)
+    system.wait_for("holding")
+    system.start()
+    system.wait_until_empty()
+    assert [start.attempt for start in system.events("start")] == [1]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_no_child_outlives_its_worker(deploy, ending):
+    system = deploy(lane(), app=APP)
+    worker = system.start()
+    system.send(type="isolated", then="hold the interpreter", seconds=600)
+    (held,) = system.wait_for("holding")
+    worker.popen.send_signal(ending)
+    wait_until(lambda: not is_running(held.pid) and not is_running(held.grandchild))
+    assert sum(system.count()) == 1
+
+
+def test_a_child_that_died_while_idle_costs_no_attempt_and_one_that_cannot_start_says_so(deploy):
+    system = deploy(lane(maxAttempts=1), app=APP)
+    worker = system.start()
+    for count in 1, 2:
+        system.send(type="isolated")
+        child = system.wait_for("done", count)[-1].pid
+        system.wait_until_empty()
+        os.kill(child, signal.SIGKILL)
+        wait_until(lambda child=child: not is_running(child))
+    system.touch("children cannot start")
+    system.send(type="isolated")
+    (dead,) = wait_until(system.dead_letters)
+    assert "ended as it started" in dead.reason
+    assert "fail_in_a_child" in worker.logged("cannot go on")[0]["exception"]

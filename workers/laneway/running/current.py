@@ -1,0 +1,115 @@
+"""`current_job()`: what a handler may ask of its worker."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent import futures
+from contextvars import ContextVar, copy_context
+from dataclasses import replace
+from datetime import timedelta
+from functools import cached_property, partial
+from typing import Any
+
+from laneway.errors import JobError, Reject
+from laneway.message import MAX_STATE, STATE_ATTRIBUTE, Message, Outgoing, to_json
+from laneway.running.workplace import Workplace
+
+CURRENT: ContextVar["CurrentJob"] = ContextVar("laneway_current_job")
+
+
+def current_job() -> "CurrentJob":
+    """The job that the calling handler or middleware is running."""
+    if (job := CURRENT.get(None)) is None:
+        raise JobError(
+            "current_job() was called outside a job. Call it in the handler, and hand the job to a thread of your own."
+        )
+    return job
+
+
+class CurrentJob:
+    def __init__(self, message: Message, workplace: Workplace) -> None:
+        self._state = message.attributes.get(STATE_ATTRIBUTE)
+        if self._state is not None:  # or a handler that forwards its attributes would pass its state on
+            others = {name: value for name, value in message.attributes.items() if name != STATE_ATTRIBUTE}
+            message = replace(message, attributes=others)
+        self.message, self._workplace = message, workplace
+        self._started_at = time.monotonic()
+        self._unawaited: set[futures.Future[Any]] = set()
+        self._checkpoint: str | None = None
+        self._has_returned = False
+
+    @property
+    def stopping(self) -> bool:
+        """Whether the worker is draining."""
+        return self._workplace.is_stopping()
+
+    @cached_property
+    def state(self) -> Any:
+        """What the job gave `checkpoint` before it went on in this message. None at first."""
+        try:
+            return None if self._state is None else json.loads(self._state)
+        except (ValueError, RecursionError):
+            raise Reject(f"its attribute {STATE_ATTRIBUTE} is not JSON") from None
+
+    def checkpoint(self, state: object) -> bool:
+        """Return from the handler if this is true. The job then goes on from `state`, in a new message."""
+        if refusal := self._workplace.refusal_to_publish(self.message.lane):
+            raise JobError(f"A checkpoint sends the job to its lane, {self.message.lane}, again, but {refusal}.")
+        text = to_json(state, "the state")
+        if len(text) > MAX_STATE:
+            raise JobError(
+                f"A checkpoint's state may have {MAX_STATE:,} characters of JSON, and this has {len(text):,}. "
+                "Keep the rest in a store, and give its key."
+            )
+        has_had_its_turn = time.monotonic() - self._started_at >= self._workplace.turn_on(self.message.lane)
+        if has_had_its_turn or self.stopping or self._checkpoint is not None:
+            self._checkpoint = text
+        return self._checkpoint is not None
+
+    def send(
+        self,
+        body: object,
+        *,
+        type: str | None = None,
+        lane: str | None = None,
+        attributes: Mapping[str, str] | None = None,
+        delay: float | timedelta = 0,
+    ) -> Any:
+        """As `Publisher.send`, to a lane in `workers.publishes`. In async code, await it."""
+        send = self._workplace.publisher.send
+        return self._off_the_loop(partial(send, body, type=type, lane=lane, attributes=attributes, delay=delay))
+
+    def send_batch(self, messages: Iterable[Outgoing]) -> Any:
+        """As `Publisher.send_batch`. In async code, await it."""
+        return self._off_the_loop(partial(self._workplace.publisher.send_batch, list(messages)))
+
+    def _off_the_loop(self, send: Callable[[], object]) -> object:
+        if not _is_on_a_loop():
+            return send()
+        # It starts now, so that a forgotten `await` loses no message.
+        self._unawaited.add(sending := self._workplace.senders.submit(copy_context().run, send))
+
+        async def answer() -> object:
+            self._unawaited.discard(sending)
+            return await asyncio.wrap_future(sending)
+
+        return answer()
+
+    # For the runner
+
+    def _returned(self) -> None:
+        self._has_returned = True
+
+    def _finish(self) -> str | None:
+        """Raises what a send that nobody awaited raised. Returns the state to go on from, if the job is to go on."""
+        for sending in self._unawaited.copy():
+            sending.result()
+        return self._checkpoint if self._has_returned else None
+
+
+def _is_on_a_loop() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False

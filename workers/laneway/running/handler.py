@@ -1,0 +1,100 @@
+"""A handler, and the arguments that its signature asks for."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from inspect import Parameter
+from types import SimpleNamespace
+from typing import Any, get_type_hints
+
+from laneway.errors import LanewayError
+from laneway.message import Message
+from laneway.running.payloads import reader_for
+
+Reader = Callable[[Message], object]
+
+_WAY_OUT = "Give it a Message, one payload whose type pydantic can check, or both: def reset(request: Reset)."
+_VARIADIC = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
+
+
+@dataclass(eq=False)
+class Handler:
+    function: Callable[..., object]
+    dependency: str
+    isolated: bool
+
+    @cached_property
+    def is_async(self) -> bool:
+        return any(map(inspect.iscoroutinefunction, (self.function, type(self.function).__call__)))
+
+    @cached_property
+    def call(self) -> Callable[[Message], Any]:
+        """Made on first use, since an annotation may name a class that its module defines further down."""
+        try:
+            readers = _readers(self.function)
+        except ValueError as error:
+            raise LanewayError(f"The handler {name_of(self.function)} {error}. {_WAY_OUT}") from None
+        by_name = {key.name: read for key, read in readers.items() if key.kind is Parameter.KEYWORD_ONLY}
+        in_order = [read for key, read in readers.items() if key.kind is not Parameter.KEYWORD_ONLY]
+        if in_order == [_whole] and not by_name:
+            return self.function
+        return lambda message: self.function(
+            *[read(message) for read in in_order], **{name: read(message) for name, read in by_name.items()}
+        )
+
+
+def name_of(function: object) -> str:
+    code = _code_of(function)
+    return f"{code.__module__}.{code.__qualname__}"
+
+
+def _readers(function: Callable[..., object]) -> dict[Parameter, Reader]:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise ValueError("yields, so it would never run. Only middleware yields")
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # some built-in functions do not tell
+        parameters = [Parameter("message", Parameter.POSITIONAL_ONLY)]
+    if not parameters or parameters[0].kind is Parameter.VAR_KEYWORD:
+        raise ValueError("has no parameter for the message")
+    first, *others = parameters
+    required = [other for other in others if other.default is Parameter.empty and other.kind not in _VARIADIC]
+    try:
+        return _readers_for([first, *required], function)
+    except ValueError:
+        if not hasattr(function, "__wrapped__"):
+            raise
+        return _readers_for([first], function)  # its decorator may supply the others
+
+
+def _readers_for(parameters: list[Parameter], function: object) -> dict[Parameter, Reader]:
+    kinds = {parameter: _type_of(parameter, function) for parameter in parameters}
+    messages = [parameter for parameter, kind in kinds.items() if kind in (Message, Message | None, Any, object)]
+    if len(messages) > 1 or len(kinds) - len(messages) > 1:
+        raise ValueError(f"takes ({', '.join(parameter.name for parameter in kinds)}), which a job cannot fill")
+    return {key: _whole if key in messages else reader_for(kind, key.name) for key, kind in kinds.items()}
+
+
+def _type_of(parameter: Parameter, function: object) -> Any:
+    if parameter.annotation is Parameter.empty:
+        return Message
+    # An app may import these two for its type checker alone.
+    names = {"Message": Message, "laneway": sys.modules["laneway"], **getattr(_code_of(function), "__globals__", {})}
+    try:
+        annotated = SimpleNamespace(__annotations__={"it": parameter.annotation})
+        return get_type_hints(annotated, names, include_extras=True)["it"]
+    except Exception as error:
+        raise ValueError(f"has an annotation on {parameter.name} that cannot be read at run time ({error})") from None
+
+
+def _code_of(function: Any) -> Any:
+    """The function that was written, behind decorators, `partial` or a callable object."""
+    while isinstance(function := inspect.unwrap(function), partial):
+        function = function.func
+    return function if hasattr(function, "__qualname__") else type(function).__call__
+
+
+def _whole(message: Message) -> Message:
+    return message

@@ -1,0 +1,91 @@
+"""Spans for sends and jobs, by OpenTelemetry's conventions for messaging. They hold no body, and no error's text."""
+
+from collections.abc import Mapping, Sequence
+
+from opentelemetry import context, propagate, trace
+from opentelemetry.trace import Link, SpanKind, StatusCode
+
+from laneway.brokers import BrokerError
+from laneway.manifest import Manifest
+from laneway.message import Message
+from laneway.running.result import Ending, Result
+
+# The conventions have renamed this attribute and its values. Back ends read one or the other.
+_SYSTEMS = {
+    "aws": {"messaging.system": "aws_sqs", "messaging.system.name": "aws.sqs"},
+    "gcp": {"messaging.system": "gcp_pubsub", "messaging.system.name": "gcp.pubsub"},
+    "azure": {"messaging.system": "servicebus", "messaging.system.name": "azure.servicebus"},
+}
+
+
+def has_sdk() -> bool:
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
+
+
+def resume(carrier: Mapping[str, str]) -> None:
+    """For the rest of the calling context."""
+    context.attach(propagate.extract(carrier))
+
+
+class SendSpan:
+    """For messages to one lane."""
+
+    def __init__(self, manifest: Manifest, lane: str) -> None:
+        self._span = _start("send", SpanKind.PRODUCER, manifest, lane)
+        self.carrier = _carrier_of(trace.set_span_in_context(self._span))
+
+    def end(self, answers: Sequence[str | BrokerError]) -> None:
+        if len(answers) != 1:
+            self._span.set_attribute("messaging.batch.message_count", len(answers))
+        elif isinstance(answers[0], str):
+            self._span.set_attribute("messaging.message.id", answers[0])
+        _end(self._span, next((answer.fault.value for answer in answers if isinstance(answer, BrokerError)), None))
+
+
+class JobSpan:
+    """A child of the span that sent the message. It is current for the rest of the calling context."""
+
+    def __init__(self, manifest: Manifest, message: Message) -> None:
+        resume(message.attributes)
+        sender = trace.get_current_span().get_span_context()
+        links = [Link(sender)] if sender.is_valid else []
+        self._span = _start("process", SpanKind.CONSUMER, manifest, message.lane, links)
+        self._span.set_attributes({"messaging.message.id": message.id, "laneway.attempt": message.attempt})
+        if message.type:
+            self._span.set_attribute("laneway.type", message.type[:100])
+        context.attach(trace.set_span_in_context(self._span))
+        self.carrier = _carrier_of(context.get_current())
+
+    def end(self, result: Result) -> None:
+        self._span.set_attribute("laneway.outcome", result.ending.value)
+        if result.ending is Ending.FAILED:
+            _end(self._span, result.reason.partition(":")[0])  # the exception's class
+        else:
+            _end(self._span, None if result.ending in (Ending.SUCCEEDED, Ending.DEFERRED) else result.ending.value)
+
+
+def _start(operation: str, kind: SpanKind, manifest: Manifest, lane: str, links: Sequence[Link] = ()) -> trace.Span:
+    queues = {each.name: each.topic or each.queue for each in manifest.lanes}
+    destination = queues.get(lane, lane).rpartition("/")[2]
+    attributes = {
+        **_SYSTEMS.get(manifest.cloud, {}),
+        "messaging.operation.name": operation,
+        "messaging.operation.type": operation,
+        "messaging.destination.name": destination,
+        "laneway.lane": lane,
+    }
+    return trace.get_tracer("laneway").start_span(f"{operation} {destination}", None, kind, attributes, links)
+
+
+def _end(span: trace.Span, error: str | None) -> None:
+    if error:
+        span.set_attribute("error.type", error)
+        span.set_status(StatusCode.ERROR)
+    span.end()
+
+
+def _carrier_of(source: context.Context) -> dict[str, str]:
+    """With `traceparent` first, since a message may not have room for the rest."""
+    carrier: dict[str, str] = {}
+    propagate.inject(carrier, source)
+    return dict(sorted(carrier.items(), key=lambda entry: entry[0] != "traceparent"))

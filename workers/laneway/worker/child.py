@@ -1,0 +1,40 @@
+"""The process that runs a worker's isolated jobs."""
+
+import faulthandler
+import os
+import sys
+from multiprocessing.connection import Connection
+from select import select
+
+from laneway.app import load_app
+from laneway.running.runner import Runner
+from laneway.running.workplace import Workplace
+from laneway.worker.logs import JsonFormatter, JsonLog, log
+
+
+def serve(jobs: Connection, is_stopping: int) -> None:
+    manifest, group, reference, redact = jobs.recv()
+    # Its jobs run in the main thread, and their last words must be out before they crash.
+    streams = JsonLog(JsonFormatter(redact, reference), main_thread_waits=True).streams
+    faulthandler.enable()
+    try:
+        workplace = Workplace(manifest, group, lambda: bool(select([is_stopping], [], [], 0)[0]))
+        runner = Runner(load_app(reference), workplace, redact)
+        runner.start_up()
+        jobs.send("ready")
+        while job := jobs.recv():
+            result = runner.handle_for_parent(*job)
+            streams.flush()
+            jobs.send(result)
+        runner.shut_down()
+    except BaseException as error:
+        if not isinstance(error, EOFError):  # the worker has gone
+            log.critical("the process for isolated jobs cannot go on", exc_info=True)
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    descriptors = [int(number) for number in sys.argv[1:]]
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    serve(Connection(descriptors[0]), descriptors[1])
