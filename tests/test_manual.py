@@ -33,8 +33,8 @@ def shows(page, words):
     return mark
 
 
-SHOWN = []
 HANDLERS = "docs/handlers.md"
+SHOWN = [(HANDLERS, "sync_to_async")]  # with the example before it
 
 
 def test_every_example_has_a_test():
@@ -71,13 +71,15 @@ def test_outcomes(example, status, ending):
     assert reason in (PROJECT / HANDLERS).read_text("utf-8")
 
 
-@pytest.mark.filterwarnings("ignore:Accessing the database during app initialization")
-@shows(HANDLERS, "close_old_connections")
-def test_a_closed_database_connection_costs_one_job_and_not_its_thread(example, tmp_path):
+@pytest.fixture(scope="module")
+def query(tmp_path_factory):
+    import django
     from django.conf import settings
     from django.db import connection
 
-    settings.configure(DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": tmp_path / "db"}})
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": tmp_path_factory.mktemp("django") / "db"}
+    settings.configure(DATABASES={"default": database}, LOGGING_CONFIG=None)
+    django.setup()
 
     def query(message):
         connection.ensure_connection()
@@ -85,10 +87,29 @@ def test_a_closed_database_connection_costs_one_job_and_not_its_thread(example, 
             connection.connection.close()
         connection.cursor().execute("select 1")
 
-    for app, then in (example()["app"], "succeeded"), (App(), "failed"):
-        app.handler(query)
-        with Harness(app) as harness:
-            assert [harness.handle(body).ending for body in ("the server goes away", "")] == ["failed", then]
+    return query
+
+
+def after_a_closed_connection(app, handler):
+    app.handler(handler)
+    with Harness(app) as harness:
+        assert harness.handle("the server goes away").ending == "failed"
+        return harness.handle("").ending
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@shows(HANDLERS, "from django.db")
+def test_a_closed_database_connection_costs_one_job_and_not_its_thread(example, query, is_async):
+    from asgiref.sync import sync_to_async
+
+    async def query_from_async_code(message):
+        await sync_to_async(query)(message)
+
+    handler, names = query_from_async_code if is_async else query, example()
+    assert after_a_closed_connection(App(), handler) == "failed"
+    if is_async:
+        run(HANDLERS, "sync_to_async", **names)
+    assert after_a_closed_connection(names["app"], handler) == "succeeded"
 
 
 @shows(HANDLERS, "Defer(30)")

@@ -171,8 +171,9 @@ def test_a_job_goes_on_with_its_latest_state_and_all_that_it_came_with(queue, sp
     for state in '"' + "x" * 998 + '"', "2":
         queue.broker.go_on(queue.lane, delivery, state)
         assert not queue.broker.acknowledge(queue.lane, [delivery])
-        (delivery,) = queue.receive()
+        earlier, (delivery,) = delivery, queue.receive()
         message = delivery.message
+        assert message.id != earlier.message.id
         assert (message.body, message.attempt, message.attributes) == (
             "grüße\n👋",
             1,

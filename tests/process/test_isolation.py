@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from laneway_infra.sandbox.processes import SandboxError
 from support import lane, wait_until
 
 APP = "application:app"
@@ -92,5 +93,17 @@ def test_a_child_that_died_while_idle_costs_no_attempt_and_one_that_cannot_start
     system.touch("children cannot start")
     system.send(type="isolated")
     (dead,) = wait_until(system.dead_letters)
-    assert "ended as it started" in dead.reason
+    assert "ended in the app's import or hooks" in dead.reason
     assert "fail_in_a_child" in worker.logged("cannot go on")[0]["exception"]
+    with pytest.raises(SandboxError, match="status 2"):
+        system.start()
+
+
+def test_the_time_that_a_child_takes_to_start_is_not_the_jobs(deploy):
+    system = deploy(lane(maxAttempts=1, timeout="2s"), app=APP)
+    worker = system.start(TIME_TO_START="3")
+    system.send(type="isolated", then="exit")
+    wait_until(system.dead_letters)
+    system.send(type="isolated")
+    system.wait_for("done")
+    assert not worker.logged("passed its timeout")

@@ -68,6 +68,14 @@ def test_the_trace_takes_neither_the_last_attribute_nor_the_last_bytes(deploy):
     assert sorted(arrived) == [(1, False), (9, False), (9, True), (10, False)]
 
 
+def test_a_fault_in_the_apps_tracing_costs_no_job(deploy):
+    system = deploy(lane(workers={"publishes": "jobs"}), app=APP)
+    worker = system.start(TRACES="with a faulty sampler")
+    system.send(type="work", send_to="jobs")
+    system.wait_for("done", 2)
+    assert worker.logged("a span could not be started")
+
+
 def test_a_worker_imports_no_telemetry_that_it_does_not_use(deploy):
     system = deploy(lane(), app=APP)
     system.start()

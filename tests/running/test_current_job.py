@@ -60,6 +60,16 @@ def test_async_code_awaits_a_send_in_any_way():
         assert (result.ending, sorted(message.json() for message in result.sent)) == ("succeeded", [1, 2, 3, 4, 5])
 
 
+def test_a_body_is_sent_as_it_was_at_the_call():
+    async def handler(message):
+        body, sends = {}, []
+        for body["number"] in range(200):
+            sends.append(current_job().send(body) if body["number"] % 2 else current_job().send_batch([Outgoing(body)]))
+        await asyncio.gather(*sends)
+
+    assert sorted(message.json()["number"] for message in handled(handler).sent) == list(range(200))
+
+
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.parametrize(("lane", "outcome"), [("low", ("succeeded", 1)), ("hihg", ("failed", 0))])
 def test_a_forgotten_await_loses_neither_the_message_nor_its_failure(lane, outcome):

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from contextlib import suppress
 from contextvars import ContextVar
 from itertools import product
 
@@ -110,7 +111,9 @@ def test_a_fault_in_it_fails_that_job_alone_and_the_outer_ones_clean_up(run, fau
         if message.body == "two yields":
             yield
 
-    assert [r.ending for r in run(print, outer, faulty, bodies=[fault, "good"])] == ["failed", "succeeded"]
+    failed, good = run(print, outer, faulty, bodies=[fault, "good"])
+    assert (failed.ending, good.ending) == ("failed", "succeeded")
+    assert ("returned before its yield" in failed.reason) == (fault == "no yield")
     assert cleaned == [fault, "good"]
 
 
@@ -127,8 +130,13 @@ def test_a_job_goes_on_only_after_a_clean_return(run):
         if message.body == "raises":
             raise KeyError
 
-    results = run(handler, transaction, bodies=["returns", "the commit fails", "raises"], stopping=True)
-    assert [result.checkpointed for result in results] == [True, False, False]
+    def forgiving(message):
+        with suppress(Exception):
+            yield
+
+    for layers in [transaction], [forgiving, transaction]:
+        results = run(handler, *layers, bodies=["returns", "the commit fails", "raises"], stopping=True)
+        assert [(r.ending, r.checkpointed) for r in results] == [("succeeded", True), *[("failed", False)] * 2]
 
 
 def test_it_runs_in_the_handlers_own_thread_or_task():

@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from enum import StrEnum
 from typing import Annotated
 from uuid import UUID
 
@@ -38,6 +39,15 @@ class Login(BaseModel):
     ratio: float = 0
 
 
+class Renamed(BaseModel):
+    user: int = Field(0, serialization_alias="userId")
+    order: int = Field(0, validation_alias="orderId")
+
+
+class Colour(StrEnum):
+    RED = "red"
+
+
 class Opaque:
     pass
 
@@ -63,6 +73,9 @@ def handled(handler, body):
         (dict[UUID, Decimal], {UUID(int=1): Decimal("12345678901234567890.000000001")}),
         (Order | Line, LINE),
         (timedelta, timedelta(hours=2)),
+        (Renamed, Renamed(user=7, orderId=8)),
+        (Colour, Colour.RED),
+        (Annotated[str, Field(max_length=9)], "123"),
         (str, 'text, "not" JSON'),
     ],
 )
@@ -142,9 +155,29 @@ def test_the_signatures_that_people_write():
     assert seen == [(LINE, "test-message")] * len(handlers)
 
 
+def test_a_decorator_that_reads_the_message_itself_still_gets_it():
+    seen = []
+
+    def handler(line: Line):
+        seen.append(line)
+
+    def passes_on(function):
+        return functools.wraps(function)(lambda *arguments, **options: function(*arguments, **options))
+
+    def with_a_line(message: Message, line: Line):
+        seen.append(line)
+
+    reads = functools.wraps(handler)(lambda message: handler(message.json() and LINE))
+    supplies = functools.wraps(with_a_line)(lambda *arguments: with_a_line(*arguments, LINE))
+    for each, body in (reads, 1), (passes_on(reads), 1), (supplies, 1), (passes_on(handler), LINE):
+        handled(each, body)
+    assert seen == [LINE] * 4
+
+
 def test_every_wrong_signature_is_refused_at_once_and_by_name():
     def nothing(): ...
     def celery_style(user, token): ...
+    @supplies_a_session
     def two_payloads(order: Order, line: Line): ...
     def unreadable(thing: Opaque): ...
     def misspelt(order: "Ordr"): ...  # noqa: F821

@@ -28,12 +28,16 @@ if os.environ.get("TRACES"):
         out=(DIRECTORY / "spans").open("a"), formatter=lambda span: span.to_json(None) + "\n"
     )
     trace.set_tracer_provider(provider := TracerProvider())
+    if os.environ["TRACES"] == "with a faulty sampler":
+        provider.sampler = None
     provider.add_span_processor(SimpleSpanProcessor(exporter))
 
 
 @app.on_startup
 def fail_in_a_child():
-    assert not (DIRECTORY / "children cannot start").exists()
+    if sys.argv[0].endswith("child.py"):
+        time.sleep(float(os.environ.get("TIME_TO_START", 0)))
+        assert not (DIRECTORY / "children cannot start").exists()
 
 
 @app.middleware

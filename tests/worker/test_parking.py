@@ -277,3 +277,12 @@ def test_a_worker_that_is_full_of_deferred_messages_asks_for_another():
     worker = world.start()
     world.run(60)
     assert (worker.levels()["Utilisation"], worker.levels()["Backoff"]) == (1, 0)
+
+
+def test_a_senders_types_make_no_backpressure_of_their_own():
+    world = World(lane(), handlers={None: None, "known": None})
+    for number in range(300):
+        world.send(type=f"type-{number}")
+    worker = world.start()
+    world.run_until_empty()
+    assert {job.dependency for job in worker.jobs_started} == {"handler:*"}

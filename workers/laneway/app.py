@@ -12,7 +12,7 @@ from typing import TypeVar, overload
 from laneway.backpressure import ControllerFactory
 from laneway.errors import LanewayError, UnknownType
 from laneway.message import Message
-from laneway.running.handler import Handler
+from laneway.running.handler import MAX_START_TIME, Handler
 from laneway.running.middleware import Layer, Middleware, layer_of
 
 Hook = Callable[[], object]
@@ -97,6 +97,11 @@ class App:
         """None where no handler takes the type. A handler that names no dependency stands for its own."""
         handler = self._handlers.get(message_type) or self._handlers.get(None)
         return handler.dependency if handler else None
+
+    def time_to_start(self, message_type: str | None) -> float:
+        """What a job may take, at most, before its handler's timeout begins."""
+        handler = self._handlers.get(message_type) or self._handlers.get(None)
+        return MAX_START_TIME if handler and handler.isolated else 0
 
     def handles(self, message_type: str | None) -> bool:
         return message_type in self._handlers or None in self._handlers

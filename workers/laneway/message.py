@@ -62,7 +62,8 @@ def to_json(value: object, name: str) -> str:
     if isinstance(value, bytes | bytearray):  # it would arrive in quotation marks
         raise ValueError(f"{name} is bytes; decode it, or encode binary data as base64")
     try:
-        text = json.dumps(to_jsonable_python(value, round_trip=True), allow_nan=False)
+        # By the fields' names, since an alias may hold for only one of writing and reading.
+        text = json.dumps(to_jsonable_python(value, by_alias=False, round_trip=True), allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{name} is neither text nor JSON ({error})") from None
     if _MASK in text and _holds_a_secret(SchemaSerializer(core_schema.any_schema()).to_python(value)):

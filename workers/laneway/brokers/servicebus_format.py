@@ -76,6 +76,7 @@ def message_to_resend(raw: ServiceBusReceivedMessage) -> AmqpAnnotatedMessage:
 def message_to_go_on(raw: ServiceBusReceivedMessage, state: str) -> AmqpAnnotatedMessage:
     message = message_to_resend(raw)
     message.application_properties = {**(message.application_properties or {}), STATE_ATTRIBUTE: state}
+    message.properties = AmqpMessageProperties(message_id=str(uuid.uuid4()), **_standard_properties(raw))
     return message
 
 

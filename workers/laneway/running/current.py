@@ -37,7 +37,7 @@ class CurrentJob:
         self._started_at = time.monotonic()
         self._unawaited: set[futures.Future[Any]] = set()
         self._checkpoint: str | None = None
-        self._has_returned = False
+        self._has_met_an_exception = False
 
     @property
     def stopping(self) -> bool:
@@ -77,12 +77,13 @@ class CurrentJob:
         delay: float | timedelta = 0,
     ) -> Any:
         """As `Publisher.send`, to a lane in `workers.publishes`. In async code, await it."""
-        send = self._workplace.publisher.send
-        return self._off_the_loop(partial(send, body, type=type, lane=lane, attributes=attributes, delay=delay))
+        message = _as_it_is_now(Outgoing(body, type, lane, attributes or {}, delay))
+        send = partial(self._workplace.publisher.send, type=type, lane=lane, delay=delay)
+        return self._off_the_loop(partial(send, message.body, attributes=message.attributes))
 
     def send_batch(self, messages: Iterable[Outgoing]) -> Any:
         """As `Publisher.send_batch`. In async code, await it."""
-        return self._off_the_loop(partial(self._workplace.publisher.send_batch, list(messages)))
+        return self._off_the_loop(partial(self._workplace.publisher.send_batch, list(map(_as_it_is_now, messages))))
 
     def _off_the_loop(self, send: Callable[[], object]) -> object:
         if not _is_on_a_loop():
@@ -98,14 +99,25 @@ class CurrentJob:
 
     # For the runner
 
-    def _returned(self) -> None:
-        self._has_returned = True
+    def _note_exit(self, _: object, error: BaseException | None, __: object) -> None:
+        self._has_met_an_exception |= error is not None
 
     def _finish(self) -> str | None:
         """Raises what a send that nobody awaited raised. Returns the state to go on from, if the job is to go on."""
         for sending in self._unawaited.copy():
             sending.result()
-        return self._checkpoint if self._has_returned else None
+        if self._checkpoint is not None and self._has_met_an_exception:
+            raise JobError("middleware hid an exception after a checkpoint, so the job can neither go on nor end")
+        return self._checkpoint
+
+
+def _as_it_is_now(message: Outgoing) -> Outgoing:
+    """Async code may change the body before another thread has sent it."""
+    try:
+        body, attributes = message.encoded()
+    except ValueError:
+        return message  # for the publisher to refuse
+    return replace(message, body=body, attributes=attributes)
 
 
 def _is_on_a_loop() -> bool:

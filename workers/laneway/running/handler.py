@@ -15,7 +15,9 @@ from laneway.running.payloads import reader_for
 
 Reader = Callable[[Message], object]
 
+MAX_START_TIME = 120  # for the import and the startup hooks, in an isolated handler's process
 _WAY_OUT = "Give it a Message, one payload whose type pydantic can check, or both: def reset(request: Reset)."
+_MESSAGES = Message, Message | None, Any, object
 _VARIADIC = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
 
 
@@ -54,27 +56,30 @@ def _readers(function: Callable[..., object]) -> dict[Parameter, Reader]:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ValueError("yields, so it would never run. Only middleware yields")
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = _parameters_of(function)
     except ValueError:  # some built-in functions do not tell
         parameters = [Parameter("message", Parameter.POSITIONAL_ONLY)]
     if not parameters or parameters[0].kind is Parameter.VAR_KEYWORD:
         raise ValueError("has no parameter for the message")
     first, *others = parameters
-    required = [other for other in others if other.default is Parameter.empty and other.kind not in _VARIADIC]
-    try:
-        return _readers_for([first, *required], function)
-    except ValueError:
-        if not hasattr(function, "__wrapped__"):
-            raise
-        return _readers_for([first], function)  # its decorator may supply the others
-
-
-def _readers_for(parameters: list[Parameter], function: object) -> dict[Parameter, Reader]:
-    kinds = {parameter: _type_of(parameter, function) for parameter in parameters}
-    messages = [parameter for parameter, kind in kinds.items() if kind in (Message, Message | None, Any, object)]
+    wanted = [first, *(other for other in others if other.default is Parameter.empty and other.kind not in _VARIADIC)]
+    if hasattr(function, "__wrapped__") and _type_of(first, function) in _MESSAGES:
+        wanted = [first]  # its decorator may supply the others
+    kinds = {parameter: _type_of(parameter, function) for parameter in wanted}
+    messages = [parameter for parameter, kind in kinds.items() if kind in _MESSAGES]
     if len(messages) > 1 or len(kinds) - len(messages) > 1:
         raise ValueError(f"takes ({', '.join(parameter.name for parameter in kinds)}), which a job cannot fill")
     return {key: _whole if key in messages else reader_for(kind, key.name) for key, kind in kinds.items()}
+
+
+def _parameters_of(function: Any) -> list[Parameter]:
+    """A decorator's own, unless it passes on whatever it is given."""
+    own = list(inspect.signature(function, follow_wrapped=False).parameters.values())
+    if not own or own[0].kind is not Parameter.VAR_POSITIONAL:
+        return own
+    if hasattr(function, "__wrapped__") and not inspect.ismethod(function):
+        return _parameters_of(function.__wrapped__)
+    return list(inspect.signature(function).parameters.values())
 
 
 def _type_of(parameter: Parameter, function: object) -> Any:

@@ -15,9 +15,9 @@ from typing import IO, Any
 
 from laneway.errors import JobError
 from laneway.message import Message
+from laneway.running.handler import MAX_START_TIME
 from laneway.running.result import TIMED_OUT, Result
 
-MAX_START_TIME = 120  # for the app's import and startup hooks
 LOOK_EVERY = 0.2
 # It leads the child's process group, and ends that group if the worker is killed. A thread in the child could not:
 # the job may be holding the interpreter.
@@ -41,7 +41,7 @@ class Launch:
 
 
 class Children:
-    """There is one for each isolated job that has run at the same time, and so at most one a slot."""
+    """More start as isolated jobs run at the same time, and so there is at most one a slot."""
 
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
@@ -49,6 +49,12 @@ class Children:
         self._idle: list[_Child] = []
         self._busy: set[_Child] = set()
         self._lock = threading.Lock()
+
+    def start(self) -> None:
+        """With one child, so that an app that cannot start in it fails its rollout, and not its jobs."""
+        child = _Child(self._launch, self._is_stopping.fileno())
+        child.wait_until_ready()
+        self._idle.append(child)
 
     def run(self, message: Message, timeout: float | None, carrier: Mapping[str, str]) -> Result:
         child = self._take()
@@ -117,12 +123,14 @@ class _Child:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
+    def wait_until_ready(self) -> None:
+        if not self._is_ready and self._ask(self._settings, MAX_START_TIME, "in the app's import or hooks") is None:
+            raise JobError(f"the process for isolated jobs did not start within {MAX_START_TIME} s")
+        self._is_ready = True
+
     def run(self, message: Message, timeout: float | None, carrier: Mapping[str, str]) -> Result:
-        if not self._is_ready:
-            self._is_ready = self._ask(self._settings, MAX_START_TIME, "as it started") is not None
-        if not self._is_ready:
-            raise JobError(f"the job's process did not start within {MAX_START_TIME} s")
-        result: Result | None = self._ask((message, carrier), timeout or math.inf, "during the job")
+        self.wait_until_ready()
+        result: Result | None = self._ask((message, carrier), timeout or math.inf, "during this one")
         if result is None:
             self.kill()
         return result or TIMED_OUT
@@ -162,7 +170,7 @@ class _Child:
                 if time.monotonic() >= deadline:
                     return None
         self.kill(after=LOOK_EVERY)
-        raise JobError(f"the job's process ended {when}, {_how(self._process.returncode)}")
+        raise JobError(f"the process for isolated jobs ended {when}, {_how(self._process.returncode)}")
 
 
 def _how(status: int) -> str:

@@ -1,10 +1,14 @@
 """Reading a body as the type that a handler asks for."""
 
+import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
 import pydantic
+from pydantic_core import ErrorDetails
 
 from laneway.errors import NotJson, Reject
 from laneway.message import Message
@@ -15,7 +19,7 @@ MAX_NAMED = 10  # of a body's faults
 def reader_for(kind: Any, parameter: str) -> Callable[[Message], object]:
     """Raises ValueError for a type that pydantic cannot check."""
     if kind is str:
-        return attrgetter("body")  # text is sent as it is, and not as JSON
+        return attrgetter("body")
     name = kind.__name__ if isinstance(kind, type) else parameter
     try:
         adapter = pydantic.TypeAdapter(kind)
@@ -24,22 +28,25 @@ def reader_for(kind: Any, parameter: str) -> Callable[[Message], object]:
         cause = str(error).partition("\n")[0].partition(". ")[0]
         raise ValueError(f"has a parameter, {parameter}, whose type pydantic cannot check ({cause})") from None
     declared = set(_words_in(adapter.core_schema, set()))
+    validate = partial(adapter.validate_json, by_alias=True, by_name=True)
 
     def read(message: Message) -> object:
         try:
-            return adapter.validate_json(message.body)
+            return validate(message.body)
         except pydantic.ValidationError as error:
-            rejection = _rejection(error, name, declared)
-        raise rejection  # out here, it does not carry along pydantic's error, which quotes the body
+            faults = error.errors(include_url=False, include_context=False, include_input=False)
+        # Text is sent as it is, and so is a member of an enum of text.
+        with suppress(pydantic.ValidationError):
+            return validate(json.dumps(message.body))
+        raise _rejection(faults, name, declared)  # out here, it has no pydantic error as its context to quote the body
 
     return read
 
 
-def _rejection(error: pydantic.ValidationError, name: str, declared: set[str]) -> Reject:
+def _rejection(faults: list[ErrorDetails], name: str, declared: set[str]) -> Reject:
     """By each fault's code, since its text can quote a value. So can its place: a map's keys are the sender's."""
-    faults = error.errors(include_url=False, include_context=False, include_input=False)
     if faults[0]["type"] == "json_invalid" and not faults[0]["loc"]:
-        return NotJson(f"the body is not JSON, so it cannot be read as {name}")
+        return NotJson(f"the body is not JSON, nor text that fits {name}")
     named = []
     for fault in faults[:MAX_NAMED]:
         place = ".".join(str(step) if isinstance(step, int) or step in declared else "*" for step in fault["loc"])

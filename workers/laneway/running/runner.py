@@ -90,9 +90,9 @@ class Runner:
         context.run(CURRENT.set, job)
         layers, call = self._app.layers, partial(self._call, context, timeout)
         if handler.is_async:
-            call(partial(around_async, layers, job.message, partial(self._run_async, handler, job)))
+            call(partial(around_async, layers, job, handler))
         elif layers:
-            around_plain(layers, job.message, partial(self._run_plain, handler, job, call), call)
+            around_plain(layers, job, partial(self._run_plain, handler, job, call), call)
         else:
             self._run_plain(handler, job, call)
         return job._finish()
@@ -104,11 +104,6 @@ class Runner:
             self._end_forked_child(error)  # before any middleware, which would close its parent's connections
             raise
         self._end_forked_child(None)
-        job._returned()
-
-    async def _run_async(self, handler: Handler, job: CurrentJob) -> None:
-        await handler.call(job.message)
-        job._returned()
 
     def _call(self, context: Context, timeout: float | None, function: Callable[[], object]) -> Any:
         returned = context.run(function)

@@ -1,5 +1,6 @@
 """Spans for sends and jobs, by OpenTelemetry's conventions for messaging. They hold no body, and no error's text."""
 
+import logging
 from collections.abc import Mapping, Sequence
 
 from opentelemetry import context, propagate, trace
@@ -74,7 +75,11 @@ def _start(operation: str, kind: SpanKind, manifest: Manifest, lane: str, links:
         "messaging.destination.name": destination,
         "laneway.lane": lane,
     }
-    return trace.get_tracer("laneway").start_span(f"{operation} {destination}", None, kind, attributes, links)
+    try:
+        return trace.get_tracer("laneway").start_span(f"{operation} {destination}", None, kind, attributes, links)
+    except Exception:  # a sampler is the app's own code, and the SDK does not guard it
+        logging.getLogger(__name__).exception("a span could not be started, so the work goes on without one")
+        return trace.INVALID_SPAN
 
 
 def _end(span: trace.Span, error: str | None) -> None:

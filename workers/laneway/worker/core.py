@@ -175,9 +175,7 @@ class Core:
 
     def is_healthy(self, now: float) -> bool:
         """A worker that has never reached its queues must fail a rollout. One whose broker goes away later waits."""
-        is_stuck = any(
-            now - job.started_at > job.lane.timeout + min(job.lane.timeout, MAX_GRACE) for job in self._running()
-        )
+        is_stuck = any(now - job.overdue_at > min(job.lane.timeout, MAX_GRACE) for job in self._running())
         return bool(self._has_reached) and all(self._has_reached.values()) and not is_stuck
 
     def runs_a_long_job(self, now: float) -> bool:
@@ -226,7 +224,8 @@ class Core:
         self.buffers[job.lane.name].start(job, now)
         self._free_slots -= 1
         self._scheduler.served(job.lane.name, now - job.delivery.sent_at, now)
-        self._review_at = min(self._review_at, now + job.lane.timeout + CANCELLING)
+        job.overdue_at = now + job.lane.timeout + CANCELLING + self._app.time_to_start(job.delivery.message.type)
+        self._review_at = min(self._review_at, job.overdue_at)
         self._observer.started(job, now)
         return job
 
@@ -282,13 +281,12 @@ class Core:
         return last_chances
 
     def _review_running(self, job: Job, now: float) -> None:
-        overdue_at = job.started_at + job.lane.timeout + CANCELLING
-        if job.state is State.RUNNING and now >= overdue_at:
+        if job.state is State.RUNNING and now >= job.overdue_at:
             job.state = State.OVERDUE
             self._observer.overdue(job)
             self._tell_gate(job, Ending.TIMED_OUT, now)
         elif job.state is State.RUNNING:
-            self._review_at = min(self._review_at, overdue_at)
+            self._review_at = min(self._review_at, job.overdue_at)
         if now >= self._drain.deadline and job.state is not State.CUT_SHORT:
             if job.state is State.OVERDUE and not self.buffers[job.lane.name].gates.of(job).is_down:
                 settlement = self._decide(job, TIMED_OUT)

@@ -30,6 +30,7 @@ class Job:
     received_at: float
     state: State = State.WAITING
     started_at: float = math.inf  # its latest run
+    overdue_at: float = math.inf  # of that run
     runs: int = 0  # on this delivery
     ready_at: float = -math.inf  # when it was parked, or when its time there is up
     was_held_up: bool = False  # for so long that deploys may have cost it receives

@@ -84,6 +84,8 @@ class JsonLog(logging.Handler):
         # At debug level the client libraries log message bodies.
         for library in "botocore", "boto3", "urllib3", "azure", "google":
             logging.getLogger(library).setLevel(logging.WARNING)
+        for quoting_attributes in "opentelemetry.baggage.propagation", "opentelemetry.trace.span":
+            logging.getLogger(quoting_attributes).setLevel(logging.ERROR)
         # Python's own hooks would print the exception's text.
         threading.excepthook = lambda failure: _log_stray("a thread failed", failure.exc_value)
         sys.unraisablehook = lambda failure: _log_stray("a finalizer failed", failure.exc_value)

@@ -70,6 +70,8 @@ def _work(
     workplace = Workplace(manifest, group, stopping.is_set)
     runner = Runner(app, workplace, redact, isolate=children.run if children else None)
     runner.start_up()
+    if children:
+        children.start()
     worker = Worker(
         app,
         runner,
