@@ -24,6 +24,7 @@ def warnings_for(stack: Stack) -> list[Problem]:
     for index, lane in enumerate(stack.lanes):
         at, sizing = ("laneway:lanes", index), LaneSizing(lane, stack)
         for check in (
+            _pause,
             _starvation,
             _blocking,
             _crowding,
@@ -61,6 +62,15 @@ def _nobody_told(stack: Stack) -> Iterator[Problem]:
     for address, at in placeholders.items():
         words = "is a placeholder, so its alarms reach nobody. Write a real address."
         yield Problem(at, words, UNSET if stack.has_secret_recipients else address)
+
+
+def _pause(at: Location, sizing: LaneSizing) -> Iterator[Problem]:
+    if sizing.lane.paused:
+        words = (
+            f"stops the lane's work, and its age and stalled alarms. Its messages expire after "
+            f"{format_duration(sizing.lane.retention)}, so take the key out before then."
+        )
+        yield Problem((*at, "paused"), words)
 
 
 def _starvation(at: Location, sizing: LaneSizing) -> Iterator[Problem]:

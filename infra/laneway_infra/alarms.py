@@ -37,6 +37,11 @@ class Alarm:
 
 
 def lane_alarms(sizing: LaneSizing) -> Iterator[Alarm]:
+    """A paused lane is meant to fall behind, but not to lose its messages."""
+    return (alarm for alarm in _of_lane(sizing) if not (sizing.lane.paused and alarm.kind in ("age", "stalled")))
+
+
+def _of_lane(sizing: LaneSizing) -> Iterator[Alarm]:
     lane, subject = sizing.lane, f"Lane {sizing.lane.name} of {sizing.stack.name}"
     yield Alarm(
         "age",
@@ -71,8 +76,8 @@ def lane_alarms(sizing: LaneSizing) -> Iterator[Alarm]:
         Urgency.TICKET,
         0,
         1,
-        f"{subject} has dead letters. Read their reasons with laneway dlq list, fix the cause, "
-        "and have an operator move them back with laneway dlq redrive.",
+        f"{subject} has dead letters. See their reasons with laneway dlq summary, fix the cause, "
+        "and have an operator empty the queue with laneway dlq redrive and laneway dlq discard.",
     )
     # The alarm above fires once, and would clear by itself when the letters expire.
     if sizing.dead_letter_expiry_threshold:
@@ -83,7 +88,7 @@ def lane_alarms(sizing: LaneSizing) -> Iterator[Alarm]:
             1,
             f"{subject} has had a dead letter for {format_duration(sizing.dead_letter_expiry_threshold)}, and the "
             "broker will delete it for good. laneway status shows the time left. Redrive it, or save it with "
-            "laneway dlq list.",
+            "laneway dlq discard.",
         )
 
 

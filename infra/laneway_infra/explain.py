@@ -65,6 +65,8 @@ def explain_lane(sizing: LaneSizing) -> Iterator[Setting]:
         "its slots, since a deploy would dead-letter them" if lane.max_attempts == 1 else "within the broker's limits"
     )
     yield Setting("parked at most", most, f"{most:,}", f"by each worker; {bound}")
+    if lane.paused:
+        yield Setting("paused", True, "yes", "no worker receives from it, and its age and stalled alarms are off")
     yield _time("age alarm", sizing.age_threshold, "targetWait + jobTime + the early retries, which count as age")
     yield _time(
         "time to a page", sizing.time_to_page, "from a message's sending: that age, the alarm's window, metric lag"
@@ -129,7 +131,11 @@ def _scaling(sizing: GroupSizing) -> Iterator[Setting]:
         f"{TARGET_UTILISATION:.0%}",
         "of its slots; a group that keeps up has no backlog to scale on",
     )
-    backlogs = {lane.lane.name: lane.backlog_per_slot * sizing.workers.slots for lane in sizing.scaled_lanes}
+    backlogs = {
+        lane.lane.name: lane.backlog_per_slot * sizing.workers.slots
+        for lane in sizing.scaled_lanes
+        if not lane.lane.paused
+    }
     yield _per_lane(
         "backlog per worker", backlogs, "what a worker clears in half of targetWait; each asks for one more"
     )
@@ -139,7 +145,7 @@ def _scaling(sizing: GroupSizing) -> Iterator[Setting]:
 def _native_scaling(sizing: GroupSizing) -> Iterator[Setting]:
     yield _per_lane(
         "backlog per worker",
-        {lane.lane.name: sizing.messages_per_worker(lane) for lane in sizing.scaled_lanes},
+        {lane.lane.name: sizing.messages_per_worker(lane) for lane in sizing.scaled_lanes if not lane.lane.paused},
         "running jobs included: 75% of the slots on an urgent lane, half of targetWait's work on a patient one",
     )
     yield Setting("during backoff", "grows", "grows to max", "this cloud's scaler cannot hold, so max is the bound")
@@ -150,7 +156,9 @@ def _manifest(stack: Stack) -> Manifest:
 
 
 def _per_lane(name: str, values: Mapping[str, float], reason: str) -> Setting:
-    return Setting(name, values, ", ".join(f"{value:,.0f} on {lane}" for lane, value in values.items()), reason)
+    return Setting(
+        name, values, ", ".join(f"{value:,.0f} on {lane}" for lane, value in values.items()) or "paused", reason
+    )
 
 
 def _span(name: str, ends: tuple[float, float], unit: str, reason: str) -> Setting:

@@ -17,6 +17,7 @@ from laneway_infra.stack.schedules import MINUTES_A_WEEK
 EXPIRY_NOTICE = 4 * DAY  # before a dead letter expires; it outlasts a long weekend
 MAX_LOOK_BACK = 7 * DAY  # of a CloudWatch alarm on hourly points
 HOURS_A_MONTH = 730
+ANY_BACKLOG = 10**9  # messages
 SPARE_RECEIVES = 5  # for crashes, deploys and hand-backs, which a broker counts as it counts a failure
 TARGET_UTILISATION = 0.75
 BACKING_OFF = 0.1  # the mean backoff factor above which a group is held at its size
@@ -242,6 +243,8 @@ class GroupSizing:
         A patient lane settles with a standing backlog. An urgent one has no time for that: it would shrink until it
         fell behind, and swing. Its count is therefore read as slots in use.
         """
+        if lane.lane.paused:
+            return ANY_BACKLOG
         patient = lane.lane.target_wait >= 4 * self.time_to_capacity
         return max(1, int(self.workers.slots * (lane.backlog_per_slot if patient else TARGET_UTILISATION)))
 
@@ -301,6 +304,7 @@ def _lane_manifest(
         timeout=sizing.timeout,
         lease=sizing.lease,
         retry_delays=sizing.retry_delays,
+        paused=sizing.lane.paused or None,
         receive_limit=sizing.receive_limit,
     )
 

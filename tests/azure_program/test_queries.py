@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import astuple, replace
 from datetime import datetime, timedelta
 
 import duckdb_kql
@@ -163,7 +163,10 @@ def test_status_reads_the_newest_age_and_the_mean_backoff(logs, monkeypatch):
     def answer(monitor, service, request):
         if "/query" not in request.url:
             return {"value": [], "properties": {"countDetails": defaultdict(int)}}
-        rows = [[str(value) for value in row.values()] for row in logs.query(json.loads(request.content)["query"])]
+        rows = [
+            [str(x) if isinstance(x, datetime) else x for x in row.values()]
+            for row in logs.query(json.loads(request.content)["query"])
+        ]
         return {"tables": [{"rows": rows}]}
 
     monkeypatch.setattr(AzureMonitor, "_call", answer)
@@ -172,7 +175,11 @@ def test_status_reads_the_newest_age_and_the_mean_backoff(logs, monkeypatch):
     logs.read([999], lane="low")
     for minutes_ago, replica, backoff in (9, "one", 1), (3.1, "one", 0.5), (3.2, "two", 0):
         logs.report(minutes_ago, {"Group": "high"}, replica, Backoff=backoff)
+        figures = {"Jobs": 30, "Failures": 3, "JobSeconds": 60, "TypeBackoff": backoff, "ParkedSeconds": 300}
+        logs.report(minutes_ago, {"Lane": "high", "Type": "reset"}, replica, **figures)
 
     monitor = AzureMonitor(manifest, credential=None)
+    (kind,) = monitor.types()
+    assert astuple(kind)[:-1] == ("high", "reset", 1, 2, 0.1, 0.25, 10)
     assert monitor.lane(manifest.lane("high")).oldest_age.value == 40
     assert monitor.group(manifest.group("high")).backoff.value == 0.25

@@ -11,8 +11,11 @@ from google.cloud.monitoring_v3 import ListTimeSeriesRequest, ListTimeSeriesResp
 from google.oauth2.credentials import Credentials
 
 from laneway.brokers import BrokerError, Fault
-from laneway.monitors import LaneStatus, Reading, monitor_for
+from laneway.monitors import LaneStatus, Reading, gcp_logs, monitor_for
 from laneway.monitors.gcp import GcpMonitor
+from laneway.worker.by_type import as_dimension
+from laneway.worker.logs import JsonFormatter
+from laneway.worker.metrics import Report, log_metrics
 from laneway_infra.sizing import manifest_for
 from support.grpc_server import GrpcServer, Refusal
 from support.pubsub import gcp_stack
@@ -165,3 +168,28 @@ def test_the_caller_is_the_address_that_a_fresh_token_holds(monkeypatch):
     monkeypatch.setattr("google.auth.default", lambda scopes: (signed_in, None))
     monkeypatch.setattr("google.oauth2.reauth.refresh_grant", grant)
     assert GcpMonitor(MANIFEST).caller() == "oncall@example.com"
+
+
+def test_a_lanes_rates_add_up_its_series(cloud, monitor):
+    sizes = (
+        'project = "shop" AND metric.type = "pubsub.googleapis.com/topic/message_sizes" '
+        'AND resource.type = "pubsub_topic" AND resource.labels.topic_id = "jobs-1a"'
+    )
+    cloud.series = {
+        sizes: [[cloud.distribution(120, 90, 200), cloud.distribution(180, 6, 200)]],
+        OF_SUBSCRIPTION.format("ack_message_count", "jobs-1a"): [[cloud.gauge(120, 100)], [cloud.gauge(120, 20)]],
+    }
+    flow = monitor.flow(JOBS)
+    assert (flow.arrivals.value, flow.completions.value) == (1.5, 2)
+
+
+def test_types_are_read_from_the_lines_that_workers_log_whether_or_not_the_agent_parses_them(monkeypatch, worker_log):
+    figures = {"Jobs": 30, "Failures": 3, "JobSeconds": 60.5, "TypeBackoff": 0.25, "ParkedSeconds": 1.5e2}
+    log_metrics("prod", Report({"Lane": "jobs", "Type": as_dimension('an "odd" type')}, figures))
+    (record,) = worker_log.records
+    messages = record.getMessage(), JsonFormatter().format(record), "metrics stack=prod TypeBackoff=mine"
+    entries = [{"timestamp": "2026-03-01T12:00:30.123456789Z", "jsonPayload": {"message": text}} for text in messages]
+    pages = {None: {"nextPageToken": "a"}, "a": {"entries": entries}}  # a page can be empty
+    monkeypatch.setattr(gcp_logs, "_list", lambda request: pages[request.get("pageToken")])
+    (kind,) = GcpMonitor(MANIFEST).types()
+    assert (kind.type, kind.rate, kind.failure_share, kind.backoff, kind.parked) == ('an "odd" type', 1, 0.1, 0.25, 5)

@@ -143,6 +143,24 @@ def test_the_operators_commands_send_list_and_redrive(deploy):
     assert (sorted(message.body for message in system.waiting("low")), system.dead_letters("high")) == (bodies, [])
 
 
+def test_discarding_some_letters_keeps_the_others_and_the_file_can_be_sent_again(deploy, tmp_path):
+    system = deploy(lane())
+    where, queue = ("--manifest", system.manifest.to_json()), system.manifest.lanes[0]
+    for number in range(30):
+        system.publisher.send(number, type="odd" if number % 2 else "even", attributes={"tenant": "a"})
+    while deliveries := system.broker.receive(queue, 10, 1):
+        for delivery in deliveries:
+            system.broker.dead_letter(queue, delivery, f"no user {delivery.message.body}")
+
+    gone = laneway("dlq", "discard", *where, "--lane", "jobs", "--type", "odd", "--yes", "--file", tmp_path / "saved")
+    laneway("send", *where, "--file", tmp_path / "saved")
+
+    assert (gone.returncode, gone.stdout.splitlines()[0]) == (0, "Discarded 15: 15 odd.")
+    again = sorted((message.json(), message.attributes) for message in system.waiting())
+    assert again == [(number, {"type": "odd", "tenant": "a"}) for number in range(1, 30, 2)]
+    assert sorted(letter.json() for letter in system.dead_letters()) == list(range(0, 30, 2))
+
+
 def test_a_publisher_that_has_sent_can_be_used_by_forked_children_and_then_again(deploy):
     system = deploy(lane())
     subprocess.run([sys.executable, "-c", FORKING_PRODUCER, system.manifest.to_json()], check=True, timeout=90)

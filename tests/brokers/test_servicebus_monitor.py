@@ -173,3 +173,16 @@ def test_the_caller_is_named_by_the_id_that_a_stack_file_takes(azure):
 def test_an_azure_manifest_gets_this_monitor(manifest, monkeypatch):
     monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential")
     assert isinstance(monitor_for(manifest), AzureMonitor)
+
+
+def test_a_lanes_rates_are_those_of_the_newest_minute_that_has_a_count(azure, manifest):
+    def counted(*totals):
+        data = [{"timeStamp": f"2026-03-01T12:0{minute}:00Z", "total": total} for minute, total in enumerate(totals)]
+        return 200, {"value": [{"timeseries": [{"data": [*data, {"timeStamp": "2026-03-01T12:09:00Z"}]}]}]}
+
+    flow = azure.monitor({APPS: [counted(6, 120), (200, {"value": [{"timeseries": []}]})]}).flow(manifest.lanes[0])
+    assert flow.arrivals == Reading(2, datetime(2026, 3, 1, 12, 2, tzinfo=UTC).timestamp())
+    assert "no CompleteMessage" in flow.completions.missing
+    assert (
+        "metricnames=IncomingMessages" in azure.calls[0].path and "EntityName%20eq%20%27jobs%27" in azure.calls[0].path
+    )

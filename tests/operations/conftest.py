@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from laneway import Outgoing
 from support import lane
 
 
@@ -14,15 +15,16 @@ class Terminal:
     def __init__(self, system, sandbox, cleanup):
         self.system, self._sandbox, self._cleanup = system, sandbox, cleanup
 
-    def start(self, *arguments, role="operator", **environment):
+    def start(self, *arguments, role="operator", stdout=subprocess.PIPE, before=(), **environment):
         access = self._sandbox.environment(self._sandbox.credentials(role))
         environment = os.environ | access | {"LANEWAY_MANIFEST": self.system.manifest.to_json()} | environment
         process = subprocess.Popen(
-            [sys.executable, "-m", "laneway", *map(str, arguments)],
+            [*before, sys.executable, "-m", "laneway", *map(str, arguments)],
             env={name: value for name, value in environment.items() if value is not None} | {"COLUMNS": "160"},
             text=True,
             start_new_session=True,  # away from the terminal of whoever runs the tests
-            **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
+            stdout=stdout,
+            **dict.fromkeys(["stdin", "stderr"], subprocess.PIPE),
         )
         self._cleanup.enter_context(process)
         self._cleanup.callback(process.kill)
@@ -33,6 +35,22 @@ class Terminal:
         stdout, stderr = process.communicate(input, timeout=90)
         assert "Traceback" not in stderr
         return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def bury(self, bodies, type=None, reason="it failed"):
+        """Makes dead letters on high, as its workers do. Returns the messages that they were."""
+        deployment, lane, buried = self.system.deployment, self._lane("high"), []
+        messages = [body if isinstance(body, Outgoing) else Outgoing(body, type) for body in bodies]
+        deployment.broker("operator").send(lane, messages)
+        broker = deployment.broker(deployment.role_of("high"))
+        while batch := broker.receive(lane, 10, 0):
+            for delivery in batch:
+                broker.dead_letter(lane, delivery, reason)
+                buried.append(delivery.message)
+        return buried
+
+    def dead(self):
+        """High's dead letters: the visible ones, and the hidden."""
+        return self.system.deployment.count(self._lane("high").dead_letter_queue)
 
     def waiting(self, lane):
         """Takes them out of the lane, as one of its workers."""

@@ -14,13 +14,17 @@ import pytest
 from laneway_infra.sandbox import Deployment
 from laneway_infra.sandbox.localised import localised
 from laneway_infra.stack import parse_stack
-from support import PROJECT, SAMPLE, lane, laneway, wait_until
+from support import PROJECT, SAMPLE, is_running, lane, laneway, wait_until
 from support.system import Scripted
 
 STACK = """config:
   laneway:cloud: aws
   laneway:lanes:
     - {name: high, targetWait: 1s, jobTime: 10ms, types: password_reset, publishers: orders, workers: {max: 1}}
+"""
+PRINTS = """import os, laneway
+app = laneway.App()
+app.handler(lambda message: print(f"in process {os.getpid()}", message.body, sep="\\n"))
 """
 
 
@@ -87,6 +91,9 @@ def test_a_day_with_the_sandbox(project, dev):
     port = int((project / ".laneway/mine.env").read_text().partition("http://127.0.0.1:")[2].split()[0])
     dev.send_signal(signal.SIGINT)
     assert dev.wait(30) == 0
+    assert "The sandbox of mine has stopped" in second_terminal("send", "-s", "mine", "hello").stderr
+    deployed = laneway("status", "-s", "mine", "--deployed", cwd=project, env=os.environ | {"PATH": ""})
+    assert "Cannot read the outputs of the stack mine" in deployed.stderr
     assert list((project / ".laneway").iterdir()) == []
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
@@ -114,6 +121,26 @@ def test_handlers_use_the_other_services_as_far_as_the_policies_allow(project, w
     laneway("send", "--type", "s3", '["reports", "payroll"]', cwd=project)
     assert [(each.bucket, each.code) for each in with_policies.wait_for("refused")] == [("payroll", "AccessDenied")]
     assert [each.bucket for each in with_policies.events("stored")] == ["reports"]
+
+
+@pytest.fixture
+def printing(project):
+    (project / "workers/app.py").write_text(PRINTS)
+    (project / "workers/old.py").symlink_to("moved.py")
+
+
+def test_it_shows_prints_as_they_are_sees_saves_past_a_broken_link_and_takes_all_with_it(project, printing, dev):
+    def shown(pattern):
+        return wait_until(lambda: re.search(pattern, (project / "log").read_text()), timeout=90)
+
+    shown("Ready")
+    (project / "workers/app.py").write_text(PRINTS + "\n")
+    shown("Restarting")
+    laneway("send", body := '{"severity": "high", "_aws": 1}', cwd=project)
+    shown(body)
+    worker = int(shown(r"in process (\d+)")[1])
+    dev.kill()
+    wait_until(lambda: not is_running(worker))
 
 
 def test_a_statement_for_a_real_account_holds_in_the_sandbox(sandbox):

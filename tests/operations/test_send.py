@@ -1,12 +1,18 @@
 import json
 import signal
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from laneway import LanewayError
+from laneway import LanewayError, Outgoing
+from laneway.brokers import BrokerError, Fault
+from laneway.brokers.memory import MemoryBroker
+from laneway_infra.operations import sending
 from laneway_infra.operations.lines import as_ranges, read_lines
+from laneway_infra.operations.sending import Account, Sender
+from laneway_infra.operations.target import Target
 from support import wait_until
 
 LINES = '{"name": "Zoë \u2028"}\n{"n": 2}\n'
@@ -44,12 +50,12 @@ def test_good_lines_are_sent_and_the_others_are_named(terminal):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGHUP])
 def test_after_an_interruption_the_report_matches_the_queue(terminal, tmp_path, stop):
     (tmp_path / "in").write_text(numbered(5000))
-    sending = terminal.start("send", "--file", tmp_path / "in", "--rate", 50, "--json")
+    running = terminal.start("send", "--file", tmp_path / "in", "--rate", 50, "--json")
     wait_until(lambda: terminal.system.count("low")[0])
-    sending.send_signal(stop)
-    report = json.loads(sending.communicate()[0])
+    running.send_signal(stop)
+    report = json.loads(running.communicate()[0])
     arrived = sorted(int(message.body) for message in terminal.waiting("low"))
-    assert sending.returncode == 130
+    assert running.returncode == 130
     assert [entry["line"] for entry in report["sent"]] == arrived
     assert report["unsent"] == [{"lines": list(range(len(arrived) + 1, 5001)), "cause": "not tried: interrupted"}]
 
@@ -60,6 +66,19 @@ def test_the_rate_is_an_upper_bound(terminal):
     times = [delivery.sent_at for delivery in system.deployment.broker().receive(system.manifest.lane("low"), 10, 0)]
     assert len(times) == 5
     assert max(times) - min(times) > 0.5
+
+
+def test_calls_that_fail_now_and_then_are_tried_again(terminal, monkeypatch):
+    class Flaky(MemoryBroker):
+        def send(self, lane, messages):
+            return [next(faults, None) or MemoryBroker.send(self, lane, [message])[0] for message in messages]
+
+    faults, broker, account = iter([None, *[BrokerError(Fault.UNAVAILABLE, "")] * 2]), Flaky(), Account()
+    monkeypatch.setattr(sending, "connect", lambda manifest: broker)
+    pace = SimpleNamespace(batch_size=lambda most: most, wait_for_turn=bool)
+    Sender(Target(terminal.system.manifest), pace, account).send({n: Outgoing(n) for n in range(200)}, bool)
+    assert (sorted(message.json() for message in broker.messages("low")), account.unsent) == (list(range(200)), {})
+    assert {id for _, id in account.sent.values()} == {message.id for message in broker.messages("low")}
 
 
 def test_a_denial_says_who_was_refused_what_and_which_key_grants_it(terminal):
@@ -82,6 +101,8 @@ def test_without_credentials_it_stops_and_accounts_for_every_line(terminal):
         (["a", "--lane", "hihg"], "The lanes are high, low"),
         (["a", "--delay", "30"], "--delay 30 has no unit"),
         (["jobs.json"], "write --file jobs.json"),
+        (["C:\\data\\JOBS.JSONL"], "would be sent as text"),
+        ([__file__], "would be sent as text"),
         (["a", "--rate", "0"], "--rate 0 is too low"),
     ],
 )

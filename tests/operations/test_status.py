@@ -1,6 +1,7 @@
 """Against moto, which has CloudWatch and ECS. test_dev.py covers the sandbox."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 import boto3
@@ -45,7 +46,7 @@ class Account:
 
     def status(self, *options):
         arguments = ["status", "--manifest", self.manifest, *options]
-        return CliRunner().invoke(cli, arguments, env={"COLUMNS": "160"}, catch_exceptions=False)
+        return CliRunner().invoke(cli, arguments, env={"COLUMNS": "80"}, catch_exceptions=False)
 
 
 @pytest.fixture
@@ -72,6 +73,34 @@ def test_it_shows_the_newest_figures_and_receives_nothing(account):
     assert report["groups"]["jobs"]["workers"] == {"value": 3, "asOf": None, "missing": None}
     received = account.sqs.receive_message(QueueUrl=account.queue, MaxNumberOfMessages=2, AttributeNames=["All"])
     assert [message["Attributes"]["ApproximateReceiveCount"] for message in received["Messages"]] == ["1", "1"]
+
+
+def test_rates_come_from_whole_minutes_and_types_add_up_over_workers(account):
+    account.sqs.send_message_batch(QueueUrl=account.queue, Entries=[{"Id": x, "MessageBody": x} for x in "abcdefgh"])
+    for name, count in ("NumberOfMessagesSent", 60), ("NumberOfMessagesDeleted", 180):
+        account.record("AWS/SQS", name, count, 2.5, QueueName="jobs")
+        account.record("AWS/SQS", name, 1, 0.1, QueueName="jobs")
+    for backoff in 0.2, 0.4:
+        figures = {"Jobs": 30, "Failures": 3, "JobSeconds": 60, "TypeBackoff": backoff, "ParkedSeconds": 300}
+        for name, value in figures.items():
+            account.record("Laneway", name, value, 2.5, Stack="shop", Lane="jobs", Type="Object%20Created")
+
+    shown, report = account.status().stdout, json.loads(account.status("--json").stdout)
+
+    print(shown)
+    assert [report["lanes"]["jobs"][key]["value"] for key in ("arrivals", "completions", "timeToDrain")] == [1, 3, 4]
+    (kind,) = report["types"]
+    expected = {"lane": "jobs", "type": "Object Created", "rate": 1, "jobTime": 2, "failureShare": 0.1, "parked": 10}
+    assert kind == expected | {"backoff": pytest.approx(0.3), "asOf": pytest.approx(report["time"] - 120, abs=10)}
+    assert re.search(r"jobs +Object Created +1\.0 +2s +10% +30% +10 +[12]m\S* ago", shown)
+
+
+def test_a_paused_lane_says_so_and_is_not_over_target(account):
+    account.manifest = account.manifest.replace('"lease"', '"paused":true,"lease"')
+    account.sqs.send_message(QueueUrl=account.queue, MessageBody="a")
+    account.record_age(95, minutes_ago=2)
+    shown = account.status()
+    assert (shown.exit_code, "PAUSED" in shown.stdout) == (0, True)
 
 
 def test_a_missing_figure_says_why_and_is_never_zero(account):
@@ -112,7 +141,7 @@ def test_no_time_left_is_shown_without_a_dead_letter_or_made_up_without_its_age(
     assert "Time left" not in account.status().stdout
     assert json.loads(account.status("--json").stdout)["lanes"]["jobs"]["deadLetterTimeLeft"] is None
     account.sqs.send_message(QueueUrl=account.dead, MessageBody="a")
-    assert "oldest dead letter of jobs: missing [1]" in account.status().stdout
+    assert "oldest dead letter of jobs: missing [" in account.status().stdout
 
 
 def test_the_time_left_follows_each_clouds_retention():

@@ -1,18 +1,12 @@
 import os
 import signal
-import subprocess
 
 import pytest
 
 from laneway_infra.sandbox.processes import SandboxError
-from support import lane, wait_until
+from support import is_running, lane, wait_until
 
 APP = "application:app"
-
-
-def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
-    return state[:1] not in ("", "Z")
 
 
 def test_hooks_middleware_logging_and_the_job_work_in_a_child_that_is_kept_and_stops_with_its_worker(deploy):

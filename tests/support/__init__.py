@@ -12,6 +12,11 @@ def laneway(*arguments, cwd=SAMPLE, timeout=120, **options):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=timeout, **options)
 
 
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return state[:1] not in ("", "Z")
+
+
 def wait_until(condition, timeout=45):
     deadline = time.monotonic() + timeout
     while not (found := condition()):

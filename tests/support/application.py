@@ -1,5 +1,6 @@
 """Handlers as a real application has them: typed, with middleware, and each both in the worker and isolated."""
 
+import asyncio
 import ctypes
 import logging
 import os
@@ -91,6 +92,11 @@ app.handler("isolated", isolated=True)(work)
 
 @app.handler("async")
 async def send_without_blocking(request: Work):
+    log.info("about to %s", request.then)
+    while request.then == "wait for a drain":
+        if current_job().stopping:
+            return
+        await asyncio.sleep(0.02)
     note("sent", sent=await current_job().send(Work(), type="work", lane=request.send_to))
 
 

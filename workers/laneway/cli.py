@@ -3,16 +3,17 @@
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from laneway.clouds import import_extra
 from laneway.errors import LanewayError
 from laneway.manifest import GROUP_VARIABLE, Manifest
+from laneway.streams import complain_of_lost_output, guard_output
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-dlq = typer.Typer(no_args_is_help=True, help="Read dead letters, and send them back to a lane.")
+dlq = typer.Typer(no_args_is_help=True, help="Read dead letters, and send them back to a lane or discard them.")
 cli.add_typer(dlq, name="dlq")
 
 StackOption = Annotated[str, typer.Option("--stack", "-s", help="A stack's name, or the path of its file.")]
@@ -20,7 +21,15 @@ TargetOption = Annotated[
     str | None, typer.Option("--stack", "-s", help="A deployed stack, or one that `laneway dev` is running.")
 ]
 ManifestOption = Annotated[str | None, typer.Option(help="A manifest file, instead of a stack or LANEWAY_MANIFEST.")]
-TypeFilter = Annotated[str | None, typer.Option(help="Only messages of this type.")]
+DeployedOption = Annotated[
+    bool, typer.Option("--deployed", help="The deployed stack, though `laneway dev` has run it.")
+]
+AnyLane = Annotated[str | None, typer.Option(help="By default, every lane.")]
+TypeFilter = Annotated[list[str] | None, typer.Option(help="Only letters of this type. May be repeated.")]
+ReasonFilter = Annotated[list[str] | None, typer.Option(help="Only those whose reason holds this. May be repeated.")]
+IdFilter = Annotated[list[str] | None, typer.Option(help="Only the letter with this id. May be repeated.")]
+SinceFilter = Annotated[str | None, typer.Option(help="Only from this time on: 2h ago as 2h, or 2030-01-31T09:00Z.")]
+BeforeFilter = Annotated[str | None, typer.Option(help="Only before this time.")]
 HandlersOption = Annotated[Path | None, typer.Option(help="The handlers' folder, instead of workers/.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -72,11 +81,12 @@ def simulate(
 def status(
     stack: TargetOption = None,
     manifest: ManifestOption = None,
+    deployed: DeployedOption = False,
     watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date, until Ctrl-C.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Show each lane and group. Exits 1 when a lane is over its target."""
-    raise typer.Exit(_command("status").status(_target(stack, manifest), watch=watch, as_json=as_json))
+    raise typer.Exit(_command("status").status(_target(stack, manifest, deployed), watch=watch, as_json=as_json))
 
 
 @cli.command()
@@ -84,6 +94,7 @@ def send(
     body: Annotated[str | None, typer.Argument(help="One message, sent as it is.")] = None,
     stack: TargetOption = None,
     manifest: ManifestOption = None,
+    deployed: DeployedOption = False,
     file: Annotated[Path | None, typer.Option(help="JSON Lines, a body a line. By default, standard input.")] = None,
     type: Annotated[str | None, typer.Option(help="The type, which picks the lane and the handler.")] = None,
     type_from: Annotated[str | None, typer.Option(help="Take each type from this key of the body.")] = None,
@@ -95,22 +106,45 @@ def send(
 ) -> None:
     """Send one message, or many. Exits 1, and names the lines, if any were not sent."""
     command = _command("send")
-    like, target = command.template(type, lane, attribute or [], delay), _target(stack, manifest)
-    raise typer.Exit(command.send(target, body, file, like, type_from=type_from, rate=rate, as_json=as_json))
+    like, target = command.template(type, lane, attribute or [], delay), _target(stack, manifest, deployed)
+    _exit_by_messages(command.send(target, body, file, like, type_from=type_from, rate=rate, as_json=as_json))
+
+
+@dlq.command()
+def summary(
+    stack: TargetOption = None,
+    manifest: ManifestOption = None,
+    deployed: DeployedOption = False,
+    lane: AnyLane = None,
+    type: TypeFilter = None,
+    reason: ReasonFilter = None,
+    id: IdFilter = None,
+    since: SinceFilter = None,
+    before: BeforeFilter = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Count dead letters by lane, type and reason."""
+    wanted, target = _filter(type, reason, id, since, before), _target(stack, manifest, deployed)
+    raise typer.Exit(_command("dlq").summary(target, lane, wanted, as_json=as_json))
 
 
 @dlq.command("list")
 def list_letters(
     stack: TargetOption = None,
     manifest: ManifestOption = None,
-    lane: Annotated[str | None, typer.Option(help="By default, every lane.")] = None,
+    deployed: DeployedOption = False,
+    lane: AnyLane = None,
     type: TypeFilter = None,
+    reason: ReasonFilter = None,
+    id: IdFilter = None,
+    since: SinceFilter = None,
+    before: BeforeFilter = None,
     limit: Annotated[int, typer.Option(min=1, help="The most to show for a lane.")] = 20,
     as_json: JsonOption = False,
 ) -> None:
     """Show dead letters with their reasons, and leave them where they are."""
-    target = _target(stack, manifest)
-    raise typer.Exit(_command("dlq").list_letters(target, lane, type=type, limit=limit, as_json=as_json))
+    wanted, target = _filter(type, reason, id, since, before), _target(stack, manifest, deployed)
+    raise typer.Exit(_command("dlq").list_letters(target, lane, wanted, limit=limit, as_json=as_json))
 
 
 @dlq.command()
@@ -118,18 +152,47 @@ def redrive(
     lane: Annotated[str, typer.Option(help="The lane whose dead letters to move.")],
     stack: TargetOption = None,
     manifest: ManifestOption = None,
+    deployed: DeployedOption = False,
     to: Annotated[str | None, typer.Option(help="The lane to move them to. By default, their own.")] = None,
     type: TypeFilter = None,
+    reason: ReasonFilter = None,
+    id: IdFilter = None,
+    since: SinceFilter = None,
+    before: BeforeFilter = None,
     limit: Annotated[int | None, typer.Option(min=1, help="The most to move.")] = None,
     rate: Annotated[float, typer.Option(help="Messages a second, at most.")] = 10,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would move.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Move dead letters back to a lane, with all their attempts restored."""
-    status = _command("dlq").redrive(
-        _target(stack, manifest), lane, to=to, type=type, limit=limit, rate=rate, dry_run=dry_run, as_json=as_json
-    )
-    raise typer.Exit(status)
+    wanted, target = _filter(type, reason, id, since, before), _target(stack, manifest, deployed)
+    redrive = _command("dlq_changes").redrive
+    _exit_by_messages(redrive(target, lane, wanted, to=to, limit=limit, rate=rate, dry_run=dry_run, as_json=as_json))
+
+
+@dlq.command()
+def discard(
+    lane: Annotated[str, typer.Option(help="The lane whose dead letters to delete.")],
+    stack: TargetOption = None,
+    manifest: ManifestOption = None,
+    deployed: DeployedOption = False,
+    type: TypeFilter = None,
+    reason: ReasonFilter = None,
+    id: IdFilter = None,
+    since: SinceFilter = None,
+    before: BeforeFilter = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="The most to delete.")] = None,
+    file: Annotated[
+        Path | None, typer.Option(help="The new file to save them in. By default, one in this folder.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would go.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Save dead letters to a file that `laneway send` can read, and delete them."""
+    wanted, target = _filter(type, reason, id, since, before), _target(stack, manifest, deployed)
+    discard = _command("dlq_changes").discard
+    _exit_by_messages(discard(target, lane, wanted, file=file, limit=limit, yes=yes, dry_run=dry_run, as_json=as_json))
 
 
 @cli.command()
@@ -154,13 +217,33 @@ def _command(name: str, extra: str = "infra") -> ModuleType:
     return import_extra(f"laneway_infra.commands.{name}", extra)
 
 
-def _target(stack: str | None, manifest: str | None) -> object:
-    return import_extra("laneway_infra.operations.target", "infra").find_target(stack, manifest)
+def _target(stack: str | None, manifest: str | None, deployed: bool) -> object:
+    return import_extra("laneway_infra.operations.target", "infra").find_target(stack, manifest, deployed=deployed)
+
+
+def _filter(
+    types: list[str] | None, reasons: list[str] | None, ids: list[str] | None, since: str | None, before: str | None
+) -> object:
+    letters = import_extra("laneway_infra.operations.letters", "infra")
+    return letters.Filter.from_options(types or (), reasons or (), ids or (), since, before)
+
+
+class _Accounted(SystemExit):
+    """Its status says what became of the messages, even if the report was lost. Or a script would send them again."""
+
+
+def _exit_by_messages(status: int) -> NoReturn:
+    raise _Accounted(status)
 
 
 def main() -> None:
+    guard_output()
     try:
         cli(prog_name="laneway")
     except LanewayError as error:
         print(error, file=sys.stderr)
         sys.exit(2)
+    except SystemExit as ending:
+        if complain_of_lost_output() and not isinstance(ending, _Accounted):
+            sys.exit(2)
+        raise

@@ -58,6 +58,7 @@ class LaneManifest(_Model):
     timeout: PositiveFloat
     lease: PositiveInt
     retry_delays: _Several[float]  # one after each attempt but the last
+    paused: bool | None = None  # no worker receives from it
     receive_limit: PositiveInt | None = None  # the queue's own, past which the broker dead-letters a message
 
     @property

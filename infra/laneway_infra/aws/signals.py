@@ -12,7 +12,7 @@ from pulumi import Input
 from laneway_infra.aws import metrics
 from laneway_infra.aws.lane import Lane
 from laneway_infra.aws.metrics import Formula, Metric
-from laneway_infra.sizing import BACKING_OFF, HOLD, MAX_STEP, TARGET_UTILISATION, GroupSizing
+from laneway_infra.sizing import BACKING_OFF, HOLD, MAX_STEP, TARGET_UTILISATION, GroupSizing, LaneSizing
 
 
 class Signals:
@@ -35,7 +35,10 @@ class Signals:
         """The workers that are needed, for each one that runs."""
         slots = f"({self.sizing.workers.slots} * running)"
         lanes = zip(self._visible, self.sizing.scaled_lanes, strict=True)
-        own, *shared = (f"{_latest(visible)} / {lane.backlog_per_slot:.3f} / {slots}" for visible, lane in lanes)
+        own, *shared = (
+            f"{_unless_paused(_latest(visible), lane)} / {lane.backlog_per_slot:.3f} / {slots}"
+            for visible, lane in lanes
+        )
         demand = f"IF({_backing_off('shared')}, IF(own < {HOLD}, {HOLD}, own), own + {' + '.join(shared)})"
         return Formula(
             {
@@ -71,7 +74,8 @@ class Signals:
     def behind(self) -> Formula:
         """Age alone would not do: it also rises while a single message waits for its retry."""
         lane = self.sizing.own_lane
-        backlog = f"{_latest('visible0')} > {lane.backlog_per_slot * self.sizing.workers.slots:.3f} * running"
+        waiting = _unless_paused(_latest("visible0"), lane)
+        backlog = f"{waiting} > {lane.backlog_per_slot * self.sizing.workers.slots:.3f} * running"
         late = f"{_latest('age')} > {lane.lane.target_wait / 2:.3f}"
         healthy = f"{_latest('backoff', otherwise=0)} <= {BACKING_OFF}"
         return Formula(
@@ -86,7 +90,7 @@ class Signals:
 
     def asleep(self) -> Formula:
         """It needs a worker and has none. ECS may report nothing then, so the queue supplies the points."""
-        waiting = " + ".join(map(_latest, self._visible))
+        waiting = " + ".join(map(_unless_paused, map(_latest, self._visible), self.sizing.scaled_lanes))
         return Formula(
             {**self._visible, "tasks": self.tasks},
             {
@@ -100,7 +104,8 @@ class Signals:
         """The slots that the arriving messages need. Backpressure does not change it, so it can be forecast."""
         sent = self._each_queue("sent", "NumberOfMessagesSent", "Sum")
         work = " + ".join(
-            f"{x} * {lane.lane.job_time:.3f}" for x, lane in zip(sent, self.sizing.scaled_lanes, strict=True)
+            f"{_unless_paused(x, lane)} * {lane.lane.job_time:.3f}"
+            for x, lane in zip(sent, self.sizing.scaled_lanes, strict=True)
         )
         return Formula(sent, {"offered": f"({work}) / PERIOD(sent0)"})
 
@@ -124,6 +129,11 @@ def _latest(metric: str, otherwise: int | None = None) -> str:
     """A value is repeated only for as long as it is among the points that the alarm fetches."""
     repeated = f"FILL({metric}, REPEAT)"
     return repeated if otherwise is None else f"FILL({repeated}, {otherwise})"
+
+
+def _unless_paused(count: str, lane: LaneSizing) -> str:
+    """It stays in the formula, which needs a queue's points."""
+    return f"0 * {count}" if lane.lane.paused else count
 
 
 def _backing_off(metric: str) -> str:

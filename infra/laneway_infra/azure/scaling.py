@@ -16,7 +16,11 @@ POLLING_INTERVAL = 30
 def scale(sizing: GroupSizing, lanes: Mapping[str, Lane], identity: Input[str]) -> app.ScaleArgs:
     workers = sizing.workers
     rules = [
-        *(_backlog(lanes[lane.lane.name], sizing.messages_per_worker(lane), identity) for lane in sizing.scaled_lanes),
+        *(
+            _backlog(lanes[lane.lane.name], sizing.messages_per_worker(lane), identity)
+            for lane in sizing.scaled_lanes
+            if not lane.lane.paused
+        ),
         *(_schedule(f"schedule-{number}", schedule) for number, schedule in enumerate(workers.schedules, 1)),
     ]
     if workers.cpu_target:

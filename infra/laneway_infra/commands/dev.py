@@ -9,6 +9,7 @@ from rich.console import Console
 
 from laneway import LanewayError
 from laneway.manifest import MANIFEST_VARIABLE
+from laneway.streams import output_is_lost
 from laneway_infra.inputs.problems import printable
 from laneway_infra.operations.local import LocalSystem
 from laneway_infra.project import project_folder, stack_name
@@ -44,7 +45,7 @@ def dev(reference: str, handlers: Path | None) -> int:
         crew = Crew(deployment, handlers)
         crew.start()
         try:
-            local.report(crew.groups())
+            local.report(crew.figures())
             access = sandbox.environment(sandbox.credentials(OPERATOR))
             local.announce(access | {MANIFEST_VARIABLE: deployment.manifest.to_json()})
             _welcome(local)
@@ -76,7 +77,7 @@ def _welcome(local: LocalSystem) -> None:
 
 def _follow(crew: Crew, local: LocalSystem, stack_file: Path) -> None:
     saved_at = stack_file.stat().st_mtime
-    while True:
+    while not output_is_lost():
         with suppress(FileNotFoundError):  # an editor is replacing it
             if saved_at != (saved_at := stack_file.stat().st_mtime):
                 console.print("The stack file has changed. Start `laneway dev` again to use it.", style="yellow")
@@ -85,7 +86,7 @@ def _follow(crew: Crew, local: LocalSystem, stack_file: Path) -> None:
             crew.stop()
         for group, line in crew.new_lines():
             _print(group, line)
-        local.report(crew.groups())
+        local.report(crew.figures())
         if restarting:
             try:
                 crew.start()
@@ -95,7 +96,9 @@ def _follow(crew: Crew, local: LocalSystem, stack_file: Path) -> None:
 
 
 def _print(group: str, line: dict[str, Any]) -> None:
-    plain = "time", "severity", "logger", "message", "exception", "group"
+    plain: tuple[str, ...] = "time", "severity", "logger", "message", "exception"
+    if "line" in line:  # of a slow job, and enough to go by
+        plain += ("frames",)
     details = " ".join(f"{name}={value}" for name, value in line.items() if name not in plain)
     style = _STYLES.get(str(line.get("severity")))
     console.print(printable(f"{time.strftime('%X')} {group}  {line.get('message')}  {details}".rstrip()), style=style)

@@ -1,130 +1,139 @@
-"""`laneway dlq list` and `laneway dlq redrive`"""
+"""`laneway dlq summary` and `laneway dlq list`, which leave the letters where they are."""
 
 import json
-import sys
-from collections import Counter
-from collections.abc import Iterator
+import shutil
+import textwrap
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
-from laneway.brokers import Broker, Delivery, connect
+from laneway.brokers import Delivery, connect
 from laneway.brokers.base import ORIGINAL_ID_ATTRIBUTE, REASON_ATTRIBUTE
 from laneway.manifest import LaneManifest
 from laneway_infra.inputs.problems import printable
 from laneway_infra.operations.dead_letters import DeadLetters
+from laneway_infra.operations.expiry import format_time_left
+from laneway_infra.operations.letters import NONE, Filter, id_of, in_utc, reason_of
 from laneway_infra.operations.pace import INTERRUPTED, Pace, progress_bar
+from laneway_infra.operations.reading import doubts_about, open_dead_letters
 from laneway_infra.operations.refusals import explaining
+from laneway_infra.operations.summary import Kind, Summary
 from laneway_infra.operations.target import Target
+from laneway_infra.sizing import CLOUDS
+
+T = TypeVar("T")
 
 MAX_SHOWN_LENGTH = 200
-NO_REASON = "none recorded: it had no room for one, or its last attempt was cut off. Search the logs for its id"
+MAX_SHOWN_KINDS = 20
+NO_REASON = "it had no room for one, or its last attempt was cut off"
 
 
-def list_letters(target: Target, lane: str | None, *, type: str | None, limit: int, as_json: bool) -> int:
-    lanes, pace = [target.manifest.lane(lane)] if lane else target.manifest.lanes, Pace()
+def summary(target: Target, lane: str | None, wanted: Filter, *, as_json: bool) -> int:
+    def summarise(letters: Iterator[Delivery]) -> list[Kind]:
+        found = Summary()
+        for letter in letters:
+            found.add(letter)
+        return found.kinds
 
-    def read(lane: LaneManifest) -> dict[str, Any]:
+    pace, retention = Pace(), CLOUDS[target.manifest.cloud].dead_letter_retention
+    found, report = _read(target, lane, wanted, summarise, pace), {}
+    for name, (kinds, queue) in found.items():
+        oldest = min((kind.first for kind in kinds), default=None)
+        left = max(0, oldest + retention - time.time()) if retention and oldest is not None else None
+        count = sum(kind.count for kind in kinds)
+        report[name] = {"count": count, "timeLeft": left, "kinds": list(map(_as_json, kinds)), **_account_of(queue)}
+        if not as_json:
+            expiry = "" if left is None else f" The oldest expires in {format_time_left(left)}."
+            _show_heading(target, name, count, queue, expiry)
+            _show_kinds(kinds)
+    if as_json:
+        print(json.dumps({"system": str(target), "lanes": report}, indent=2))
+    return _status(pace, found)
+
+
+def list_letters(target: Target, lane: str | None, wanted: Filter, *, limit: int, as_json: bool) -> int:
+    def describe(letters: Iterator[Delivery]) -> list[dict[str, Any]]:
+        described = (_describe(letter, None if as_json else MAX_SHOWN_LENGTH + 1) for letter in islice(letters, limit))
+        return sorted(described, key=lambda letter: letter["time"])
+
+    found = _read(target, lane, wanted, describe, pace := Pace())
+    if as_json:
+        lanes = {name: {"letters": letters, **_account_of(queue)} for name, (letters, queue) in found.items()}
+        print(json.dumps({"system": str(target), "lanes": lanes}, indent=2))
+        return _status(pace, found)
+    for name, (letters, queue) in found.items():
+        _show_heading(target, name, len(letters), queue)
+        for letter in letters:
+            reason = letter["reason"] or f"{NONE}: {NO_REASON}"
+            print(f"  {letter['time']}  {_short(letter['id'])}  {_short(letter['type'] or 'no type')}")
+            print(f"    reason: {_short(reason)}\n    body:   {_short(letter['body'])}")
+    return _status(pace, found)
+
+
+def _read(
+    target: Target, lane: str | None, wanted: Filter, digest: Callable[[Iterator[Delivery]], T], pace: Pace
+) -> dict[str, tuple[T, DeadLetters]]:
+    def read(lane: LaneManifest) -> tuple[T, DeadLetters]:
         with (
             explaining(target, f"read the dead letters of lane {lane.name}"),
-            DeadLetters(broker, lane, pace.stopping) as queue,
+            open_dead_letters(target, broker, lane, pace, bar) as queue,
         ):
-            letters = sorted(islice(queue.read(type), limit), key=lambda letter: letter.sent_at)
-            return {"letters": list(map(_describe, letters)), "complete": queue.read_to_the_end}
+            return digest(queue.look(wanted)), queue
 
-    with closing(connect(target.manifest)) as broker, ThreadPoolExecutor(len(lanes)) as pool:
-        found = dict(zip([lane.name for lane in lanes], pool.map(read, lanes), strict=True))
-    if as_json:
-        print(json.dumps({"system": str(target), "lanes": found}, indent=2))
-    else:
-        for name, listing in found.items():
-            _show(f"Lane {name} of {target}", **listing)
-    return INTERRUPTED if pace.stopping.is_set() else 0
+    lanes = [target.manifest.lane(lane)] if lane else target.manifest.lanes
+    with closing(connect(target.manifest)) as broker, progress_bar() as bar, ThreadPoolExecutor(len(lanes)) as pool:
+        return dict(zip([lane.name for lane in lanes], pool.map(read, lanes), strict=True))
 
 
-def redrive(
-    target: Target,
-    lane: str,
-    *,
-    to: str | None,
-    type: str | None,
-    limit: int | None,
-    rate: float,
-    dry_run: bool,
-    as_json: bool,
-) -> int:
-    source, destination, pace = target.manifest.lane(lane), target.manifest.lane(to or lane), Pace(rate)
-    route = f"from the dead letters of lane {source.name} to lane {destination.name} of {target}"
-    print(f"{'Counting what would move' if dry_run else f'Moving {rate:g} a second'} {route}.", file=sys.stderr)
-    moved: Counter[str | None] = Counter()
-    with (
-        explaining(target, f"move messages {route}"),
-        closing(connect(target.manifest)) as broker,
-        DeadLetters(broker, source, pace.stopping) as queue,
-    ):
-        letters = islice(queue.read(type), limit)
-        try:
-            with progress_bar() as bar:
-                moving = letters if dry_run else _move(letters, queue, broker, destination, pace)
-                for letter in bar.track(moving, total=limit, description="Redriving"):
-                    moved[letter.message.type] += 1
-        finally:
-            complete = queue.read_to_the_end or moved.total() == limit
-            summary = _summary(moved, queue, dry_run, complete)
-            if pace.stopping.is_set() and not sys.stdout.isatty():
-                pace.tell(summary)
-            report: dict[str, object] = {"system": str(target), "from": source.name, "to": destination.name}
-            report |= {"dryRun": dry_run, "complete": complete, "moved": moved.total()}
-            report |= {"byType": {kind or "": count for kind, count in moved.items()}}
-            print(json.dumps(report, indent=2) if as_json else summary)
-    return INTERRUPTED if pace.stopping.is_set() else int(not complete)
+def _status(pace: Pace, found: dict[str, tuple[T, DeadLetters]]) -> int:
+    return INTERRUPTED if pace.stopping.is_set() else int(any(queue.shortfall for _, queue in found.values()))
 
 
-def _move(
-    letters: Iterator[Delivery], queue: DeadLetters, broker: Broker, destination: LaneManifest, pace: Pace
-) -> Iterator[Delivery]:
-    """A letter is removed only once its copy has been sent. Being cut off in between makes a duplicate, not a loss."""
-    while (batch := list(islice(letters, pace.batch_size(broker.traits.batch_size)))) and pace.wait_for_turn(
-        len(batch)
-    ):
-        failures = broker.resend(destination, batch)
-        if sent := [letter for letter in batch if letter not in failures]:
-            yield from sent
-            queue.remove(sent)
-        for error in failures.values():
-            raise error
+def _account_of(queue: DeadLetters) -> dict[str, bool]:
+    return {"complete": queue.read_to_the_end, "checked": queue.was_checked}
 
 
-def _summary(moved: Counter[str | None], queue: DeadLetters, dry_run: bool, complete: bool) -> str:
-    kinds = ", ".join(f"{count:,} {kind or 'with no type'}" for kind, count in moved.most_common(10))
-    words = [f"{'Would move' if dry_run else 'Moved'} {moved.total():,}{': ' if kinds else ''}{kinds}."]
-    if queue.arrived_since:
-        words.append(f"{queue.arrived_since:,} arrived after the start, and were left.")
-    if not complete:
-        words.append("It did not reach the end of the queue. The rest are still there.")
-    return printable(" ".join(words))
+def _as_json(kind: Kind) -> dict[str, object]:
+    return vars(kind) | {"first": in_utc(kind.first), "last": in_utc(kind.last)}
 
 
-def _describe(letter: Delivery) -> dict[str, Any]:
-    attributes = dict(letter.message.attributes)
+def _describe(letter: Delivery, length: int | None) -> dict[str, Any]:
+    ours = ORIGINAL_ID_ATTRIBUTE, REASON_ATTRIBUTE
     return {
-        "id": attributes.pop(ORIGINAL_ID_ATTRIBUTE, letter.message.id),  # the one in the workers' logs
+        "id": id_of(letter),
         "time": datetime.fromtimestamp(letter.sent_at, UTC).isoformat(timespec="seconds"),
         "type": letter.message.type,
-        "reason": attributes.pop(REASON_ATTRIBUTE, None),
-        "attributes": attributes,
-        "body": letter.message.body,
+        "reason": reason_of(letter),
+        "attributes": {name: value for name, value in letter.message.attributes.items() if name not in ours},
+        "body": letter.message.body[:length],
     }
 
 
-def _show(subject: str, letters: list[dict[str, Any]], complete: bool) -> None:
-    more = "" if complete else " shown, and there may be more"
-    print(f"{subject}: {len(letters):,} dead letter{'' if len(letters) == 1 else 's'}{more}.")
-    for letter in letters:
-        print(f"  {letter['time']}  {_short(letter['id'])}  {_short(letter['type'] or 'no type')}")
-        print(f"    reason: {_short(letter['reason'] or NO_REASON)}\n    body:   {_short(letter['body'])}")
+def _show_heading(target: Target, lane: str, count: int, queue: DeadLetters, expiry: str = "") -> None:
+    more = "" if queue.read_to_the_end else " shown, and there may be more"
+    letters = f"{count:,} dead letter{'' if count == 1 else 's'}{more}"
+    _show_wrapped(" ".join([f"Lane {lane} of {target}: {letters}.{expiry}", *doubts_about(queue)]))
+
+
+def _show_kinds(kinds: list[Kind]) -> None:
+    for kind in kinds[:MAX_SHOWN_KINDS]:
+        print(f"\n{kind.count:>7,}  {_short(kind.type)}")
+        reason = f"{NONE}: {NO_REASON}" if kind.reason == NONE else _short(kind.reason)
+        for line in reason, f"from {in_utc(kind.first)} to {in_utc(kind.last)}", f"example: {_short(kind.example)}":
+            _show_wrapped(line, " " * 9)
+    if rest := kinds[MAX_SHOWN_KINDS:]:
+        print(f"\n{sum(kind.count for kind in rest):>7,}  of {len(rest):,} other kinds, which --json shows")
+    if kinds:
+        print()
+
+
+def _show_wrapped(text: str, indent: str = "") -> None:
+    width = shutil.get_terminal_size().columns
+    print(textwrap.fill(text, width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False))
 
 
 def _short(text: str) -> str:

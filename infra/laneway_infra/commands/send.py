@@ -1,20 +1,25 @@
 """`laneway send`"""
 
 import json
+import os
 import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from laneway import LanewayError, Outgoing
 from laneway_infra.durations import parse_duration
 from laneway_infra.inputs.problems import printable
+from laneway_infra.operations.archive import is_a_letter, message_in
 from laneway_infra.operations.lines import Line, as_ranges, read_lines
 from laneway_infra.operations.pace import INTERRUPTED, Pace, progress_bar
 from laneway_infra.operations.sending import Account, Sender
 from laneway_infra.operations.target import Target
+
+_FILE_NAME = re.compile(r"-|(?!.*://).*\.(json|jsonl|ndjson)", re.IGNORECASE)
 
 
 def template(type: str | None, lane: str | None, attributes: Sequence[str], delay: str | None) -> Outgoing:
@@ -64,7 +69,7 @@ def _lines(body: str | None, file: Path | None) -> list[Line]:
     if body is not None:
         if file:
             raise LanewayError("There is both a body and --file. Give one of the two.")
-        if re.fullmatch(r"-|[^:]*\.(json|jsonl|ndjson)", body):
+        if os.path.isfile(body) or _FILE_NAME.fullmatch(body):  # noqa: PTH113
             raise LanewayError(printable(f"{body} would be sent as text. To send its lines, write --file {body}."))
         return [Line(1, body)]
     if not file and (not sys.stdin or sys.stdin.isatty()):
@@ -73,7 +78,9 @@ def _lines(body: str | None, file: Path | None) -> list[Line]:
 
 
 def _message(line: Line, like: Outgoing, type_from: str | None, *, must_be_json: bool) -> Outgoing:
-    value = line.value() if must_be_json or type_from else None
+    value: Any = line.value() if must_be_json or type_from else None
+    if is_a_letter(value):
+        return message_in(value, like)
     if not type_from:
         return replace(like, body=line.text)
     kind = value.get(type_from, like.type) if isinstance(value, dict) else like.type

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from laneway.monitors import LaneStatus, Reading
+from laneway_infra.durations import DAY, HOUR, MINUTE, format_duration
 from laneway_infra.sizing import CLOUDS
 
 
@@ -26,3 +27,8 @@ def time_left(cloud: str, status: LaneStatus, now: float) -> TimeLeft | None:
         since_measured = max(0, now - (reading.as_of or now))
         left.append(max(0, retention - reading.value - since_measured))
     return TimeLeft(Reading(min(left)), Reading(left[0]))
+
+
+def format_time_left(seconds: float) -> str:
+    """Rounded down, to hours once there is a day."""
+    return format_duration(seconds - seconds % (HOUR if seconds >= DAY else MINUTE))

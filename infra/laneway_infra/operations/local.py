@@ -1,4 +1,4 @@
-"""How other terminals reach `laneway dev`: through two files that it keeps in the project's .laneway folder."""
+"""How other terminals reach `laneway dev`: through files that it keeps in the project's .laneway folder."""
 
 import json
 import os
@@ -31,13 +31,18 @@ class LocalSystem:
         return project_folder() / ".laneway" / f"{self.name}.env"
 
     @property
-    def groups_file(self) -> Path:
-        """Each group's workers and backoff. It is written again every second."""
+    def figures_file(self) -> Path:
+        """What the workers have reported. It is written again every second."""
         return self.environment_file.with_suffix(".json")
 
     @property
+    def marker(self) -> Path:
+        """It outlasts the sandbox, so that the next command for this name does not reach the cloud by surprise."""
+        return self.environment_file.with_suffix(".used")
+
+    @property
     def is_running(self) -> bool:
-        return self.groups_file.exists() and time.time() - self.groups_file.stat().st_mtime < SILENT_FOR_TOO_LONG
+        return self.figures_file.exists() and time.time() - self.figures_file.stat().st_mtime < SILENT_FOR_TOO_LONG
 
     def has(self, manifest: Manifest) -> bool:
         return shlex.quote(manifest.to_json()) in self.environment_file.read_text()
@@ -45,21 +50,26 @@ class LocalSystem:
     def announce(self, environment: Mapping[str, str]) -> None:
         lines = [f"export {name}={shlex.quote(value)}\n" for name, value in environment.items()]
         _write(self.environment_file, "".join(["unset AWS_PROFILE AWS_ENDPOINT_URL_SQS\n", *lines]))
+        self.marker.touch()
 
-    def report(self, groups: Mapping[str, Mapping[str, float | None]]) -> None:
-        _write(self.groups_file, json.dumps(groups))
+    def report(self, figures: Mapping[str, object]) -> None:
+        _write(self.figures_file, json.dumps(figures))
 
     def withdraw(self) -> None:
         self.environment_file.unlink(missing_ok=True)
-        self.groups_file.unlink(missing_ok=True)
+        self.figures_file.unlink(missing_ok=True)
+
+    def forget(self) -> None:
+        if not self.is_running:
+            self.withdraw()
+            self.marker.unlink(missing_ok=True)
 
     def enter(self) -> None:
         """Point this process's AWS clients at the sandbox, and away from the user's own account."""
         if not self.is_running:
-            # Going on to the deployed stack of the same name would be a nasty surprise.
             raise LanewayError(
                 f"The sandbox of {self.name} has stopped. Start it again with `laneway dev -s {self.name}`, "
-                f"or delete {self.environment_file} to reach the deployed stack."
+                f"or add --deployed to reach the deployed stack."
             )
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             del os.environ[name]
@@ -68,7 +78,7 @@ class LocalSystem:
 
     def monitor(self, manifest: Manifest) -> Monitor:
         module = import_extra("laneway_infra.operations.local_monitor", "aws")
-        monitor: Monitor = module.LocalMonitor(manifest, self.groups_file)
+        monitor: Monitor = module.LocalMonitor(manifest, self.figures_file)
         return monitor
 
 

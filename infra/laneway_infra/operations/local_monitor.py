@@ -4,25 +4,44 @@ import json
 import os
 import time
 from pathlib import Path
+from typing import Any
 
 import urllib3
 
 from laneway.brokers import BrokerError, Fault
-from laneway.manifest import GroupManifest, Manifest
-from laneway.monitors import GroupStatus, Reading
+from laneway.manifest import GroupManifest, LaneManifest, Manifest
+from laneway.monitors import Flow, GroupStatus, Reading, TypeStatus
 from laneway.monitors.aws import AwsMonitor
+from laneway.monitors.base import TypeReport, statuses_of
+from laneway.worker.metrics import INTERVAL
+
+_NOT_YET = Reading(missing=f"no worker has reported it yet; they do every {INTERVAL} s")
 
 
 class LocalMonitor(AwsMonitor):
-    def __init__(self, manifest: Manifest, groups_file: Path) -> None:
+    def __init__(self, manifest: Manifest, figures_file: Path) -> None:
         super().__init__(manifest)
-        self._groups_file = groups_file
+        self._figures_file = figures_file
 
     def group(self, group: GroupManifest) -> GroupStatus:
-        reported = json.loads(self._groups_file.read_text())[group.name]
+        reported = self._reported("groups")[group.name]
         if reported["backoff"] is None:
-            return GroupStatus(Reading(reported["workers"]), Reading(missing="no worker has reported it yet"))
+            return GroupStatus(Reading(reported["workers"]), _NOT_YET)
         return GroupStatus(Reading(reported["workers"]), Reading(reported["backoff"], reported["as_of"]))
+
+    def flow(self, lane: LaneManifest) -> Flow:
+        if not (flow := self._reported("flows")[lane.name]):
+            return Flow(_NOT_YET, _NOT_YET)
+        return Flow(Reading(flow["arrivals"], flow["as_of"]), Reading(flow["completions"], flow["as_of"]))
+
+    def types(self) -> list[TypeStatus]:
+        return statuses_of((TypeReport(*report) for report in self._reported("types")), INTERVAL)
+
+    def _reported(self, key: str) -> Any:
+        try:
+            return json.loads(self._figures_file.read_text())[key]
+        except FileNotFoundError:
+            raise BrokerError(Fault.UNAVAILABLE, "the sandbox has stopped") from None
 
     def oldest_age(self, queue: str) -> Reading:
         """Unlike SQS, the stand-in can show its messages without delivering them."""

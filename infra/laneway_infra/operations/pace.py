@@ -26,7 +26,7 @@ class Pace:
         self.stopping = threading.Event()
         self._next_at = 0.0
         for name in "SIGINT", "SIGTERM", "SIGHUP":
-            if hasattr(signal, name):
+            if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN:  # as by nohup
                 signal.signal(getattr(signal, name), self._stop)
 
     def batch_size(self, most: int) -> int:
@@ -39,6 +39,22 @@ class Pace:
             return False
         self._next_at = time.monotonic() + count / self.rate
         return True
+
+    def ask(self, question: str) -> bool:
+        """Nothing is in hand meanwhile, so a signal may end the command at once."""
+        ours = [number for number in signal.valid_signals() if signal.getsignal(number) == self._stop]
+        for number in ours:
+            signal.signal(number, signal.default_int_handler)
+        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+        try:
+            answer = sys.stdin.readline() if sys.stdin else ""
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+        for number in ours:
+            signal.signal(number, self._stop)
+        if not answer:
+            raise LanewayError("\nNobody answered, so nothing was done. In a script, add --yes.")
+        return answer.strip().lower() in ("y", "yes")
 
     def tell(self, account: str) -> None:
         """On standard error. Ctrl-C also ends the rest of a pipeline, so then it goes to the terminal too."""

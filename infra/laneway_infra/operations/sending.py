@@ -1,13 +1,14 @@
 """Sending many messages, and keeping an exact account of those that were not sent."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from laneway import BatchError, BatchResult, Outgoing, Publisher, PublishError
 from laneway.brokers import BrokerError, Fault, connect
 from laneway_infra.operations.pace import Pace
+from laneway_infra.operations.patience import each_patiently
 from laneway_infra.operations.refusals import OPERATORS, refusal
 from laneway_infra.operations.target import Target
 
@@ -44,7 +45,7 @@ class Sender:
 
     def _send_at_once(self, messages: Mapping[int, Outgoing], pool: ThreadPoolExecutor) -> None:
         batches = [list(messages)[start : start + BATCH] for start in range(0, len(messages), BATCH)]
-        results = pool.map(lambda batch: self._try(map(messages.__getitem__, batch)), batches)
+        results = pool.map(lambda batch: self._try([messages[number] for number in batch]), batches)
         for batch, result in zip(batches, results, strict=True):
             for position, id in result.sent.items():
                 self._account.sent[batch[position]] = self._publisher.lane_for(messages[batch[position]]), id
@@ -52,11 +53,21 @@ class Sender:
                 self._account.unsent[self._cause(error)].append(batch[position])
                 self._broken |= error.fault in (Fault.CREDENTIALS, Fault.UNAVAILABLE)
 
-    def _try(self, batch: Iterable[Outgoing]) -> BatchResult:
-        try:
-            return self._publisher.send_batch(batch)
-        except BatchError as error:
-            return error.result
+    def _try(self, batch: Sequence[Outgoing]) -> BatchResult:
+        result = BatchResult()
+
+        def send(positions: Sequence[int]) -> dict[int, BrokerError]:
+            try:
+                answers = self._publisher.send_batch(batch[position] for position in positions)
+            except BatchError as error:
+                answers = error.result
+            result.sent.update({positions[index]: id for index, id in answers.sent.items()})
+            errors.update({positions[index]: error for index, error in answers.failed.items()})
+            return {positions[index]: BrokerError(Fault(error.fault), "") for index, error in answers.failed.items()}
+
+        errors: dict[int, PublishError] = {}
+        result.failed.update({position: errors[position] for position in each_patiently(send, range(len(batch)))})
+        return result
 
     def _cause(self, error: PublishError) -> str:
         if error.fault == Fault.INVALID or not isinstance(error.__cause__, BrokerError):

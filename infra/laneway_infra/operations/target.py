@@ -25,10 +25,12 @@ class Target:
         return printable(f"the sandbox of {self.local.name}" if self.local else where)
 
 
-def find_target(stack: str | None, manifest: str | None) -> Target:
-    """While `laneway dev` runs a stack, its name means the sandbox."""
+def find_target(stack: str | None, manifest: str | None, *, deployed: bool = False) -> Target:
+    """Once `laneway dev` has run a stack, its name means the sandbox, until a command asks for the deployed one."""
     if stack and manifest:
         raise LanewayError("--stack and --manifest both say where to act. Give one of the two.")
+    if deployed and not stack:
+        raise LanewayError("--deployed needs the stack's name. Add -s STACK.")
     running = LocalSystem.all()
     if manifest or (not stack and os.environ.get(MANIFEST_VARIABLE)):
         given = Manifest.load(manifest)
@@ -36,7 +38,11 @@ def find_target(stack: str | None, manifest: str | None) -> Target:
         stack = next((name for name, local in running.items() if local.has(given)), None)
         if not stack:
             return Target(given)
-    if stack and stack_name(stack) not in running:
+    if stack and deployed:
+        LocalSystem(stack_name(stack)).forget()
+    elif stack and LocalSystem(stack_name(stack)).marker.exists():
+        running[stack_name(stack)] = LocalSystem(stack_name(stack))
+    if stack and (deployed or stack_name(stack) not in running):
         return Target(_deployed_manifest(stack_name(stack) if is_stack_file(stack) else stack))
     if not stack and len(running) != 1:
         found = f"Sandboxes are running for {', '.join(running)}" if running else "`laneway dev` is not running"

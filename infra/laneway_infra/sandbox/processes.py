@@ -1,4 +1,4 @@
-"""Child processes that end with the sandbox, and that see none of the user's AWS settings."""
+"""Child processes that end with the sandbox, even if it is killed, and see none of the user's AWS settings."""
 
 import os
 import signal
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from laneway.errors import LanewayError
+from laneway.running.watchdog import start_watchdog
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ class SandboxError(LanewayError):
 def interrupt_on_termination() -> None:
     """Clean up after a `kill` or a closed terminal as after Ctrl-C."""
     for name in "SIGTERM", "SIGHUP":
-        if hasattr(signal, name):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN:  # as under nohup
             signal.signal(getattr(signal, name), signal.default_int_handler)
 
 
@@ -55,6 +56,7 @@ class Processes:
         self._started: list[Process] = []
         self._lock = threading.Lock()
         self._closed = threading.Event()
+        self._watchdog = start_watchdog()
 
     def start(
         self, name: str, command: Sequence[str], environment: Mapping[str, str], cwd: Path | None = None
@@ -73,6 +75,7 @@ class Processes:
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=subprocess.STDOUT,
+                    process_group=self._watchdog.pid,
                 )
             self._started.append(Process(popen, log))
             return self._started[-1]
@@ -97,3 +100,5 @@ class Processes:
             process.popen.kill()  # nothing in a sandbox is worth a drain
         for process in self._started:
             process.popen.wait()
+        self._watchdog.kill()
+        self._watchdog.wait()

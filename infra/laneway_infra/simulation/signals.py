@@ -3,7 +3,7 @@
 import math
 
 from laneway_infra.simulation.metrics import GroupMinute, LaneMinute
-from laneway_infra.sizing import BACKING_OFF, HOLD, MAX_STEP, TARGET_UTILISATION, GroupSizing
+from laneway_infra.sizing import BACKING_OFF, HOLD, MAX_STEP, TARGET_UTILISATION, GroupSizing, LaneSizing
 
 
 def load(sizing: GroupSizing, minute: GroupMinute) -> float | None:
@@ -18,13 +18,13 @@ def load(sizing: GroupSizing, minute: GroupMinute) -> float | None:
         busy = minute.utilisation / TARGET_UTILISATION
     held = _backing_off(minute.shared_backoff)
     lanes = [sizing.own_lane] if held else sizing.scaled_lanes
-    demand = busy + sum(minute.lanes[lane.lane.name].visible / lane.backlog_per_slot for lane in lanes) / slots
+    demand = busy + sum(minute.lanes[x.lane.name].visible / x.backlog_per_slot for x in _unpaused(lanes)) / slots
     return min(MAX_STEP, max(HOLD if held else 0, demand))
 
 
 def plain_load(sizing: GroupSizing, minute: GroupMinute) -> float | None:
     """The usual rule, for comparison: one message for each slot."""
-    lanes = [minute.lanes[lane.lane.name] for lane in sizing.scaled_lanes]
+    lanes = [minute.lanes[lane.lane.name] for lane in _unpaused(sizing.scaled_lanes)]
     backlog = sum(lane.visible + lane.in_flight for lane in lanes)
     return backlog / (sizing.workers.slots * minute.tasks) if minute.tasks else None
 
@@ -37,8 +37,9 @@ def cpu_percent(sizing: GroupSizing, minute: GroupMinute) -> float | None:
 
 def workers_for_backlog(sizing: GroupSizing, minute: GroupMinute, *, plain: bool = False) -> int:
     """What Google's and Azure's own scalers ask for. Each lane has a rule, and the largest answer wins."""
-    answers = []
-    for lane in sizing.scaled_lanes:
+    answers = [0.0]
+    # Google's autoscaler needs a rule, so a paused lane keeps one that asks for a single worker.
+    for lane in sizing.scaled_lanes if sizing.stack.cloud == "gcp" else _unpaused(sizing.scaled_lanes):
         count = minute.lanes[lane.lane.name].visible + minute.lanes[lane.lane.name].in_flight
         answers.append(count / (sizing.workers.slots if plain else sizing.messages_per_worker(lane)))
     return math.ceil(max(answers))
@@ -46,17 +47,17 @@ def workers_for_backlog(sizing: GroupSizing, minute: GroupMinute, *, plain: bool
 
 def behind(sizing: GroupSizing, minute: GroupMinute) -> bool:
     lane, own = minute.lanes[sizing.name], sizing.own_lane
-    backlog = lane.visible > own.backlog_per_slot * sizing.workers.slots * minute.tasks > 0
+    backlog = not own.lane.paused and lane.visible > own.backlog_per_slot * sizing.workers.slots * minute.tasks > 0
     return backlog and lane.age > own.lane.target_wait / 2 and not _backing_off(minute.backoff)
 
 
 def asleep(sizing: GroupSizing, minute: GroupMinute) -> bool:
-    waiting = any(minute.lanes[lane.lane.name].visible for lane in sizing.scaled_lanes)
+    waiting = any(minute.lanes[lane.lane.name].visible for lane in _unpaused(sizing.scaled_lanes))
     return minute.tasks == 0 and (waiting or sizing.workers.min > 0)
 
 
 def offered_slots(sizing: GroupSizing, minute: GroupMinute) -> float:
-    return sum(minute.lanes[lane.lane.name].sent * lane.lane.job_time for lane in sizing.scaled_lanes) / 60
+    return sum(minute.lanes[lane.lane.name].sent * lane.lane.job_time for lane in _unpaused(sizing.scaled_lanes)) / 60
 
 
 def lane_measures(minute: LaneMinute) -> dict[str, float]:
@@ -78,6 +79,10 @@ def group_measures(sizing: GroupSizing, minute: GroupMinute) -> dict[str, float]
         "cannot-start": minute.desired - minute.tasks >= 1 if minute.tasks else asleep(sizing, minute),
         "backing-off": max(minute.backoff or 0, minute.shared_backoff or 0),
     }
+
+
+def _unpaused(lanes: list[LaneSizing]) -> list[LaneSizing]:
+    return [lane for lane in lanes if not lane.lane.paused]
 
 
 def _backing_off(backoff: float | None) -> bool:

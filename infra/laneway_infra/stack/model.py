@@ -106,6 +106,7 @@ class Lane(CloudSection):
     lease: Annotated[float, duration(2, 600)] | None = Field(
         None, description="How long a crashed worker's messages stay hidden. By default, from `jobTime`."
     )
+    paused: bool = Field(False, description="No worker receives from it, and it adds no workers. It still takes sends.")
     protect: bool | None = Field(None, description="False lets this lane be removed. By default, `laneway:protect`.")
     workers: Workers | None = Field(None, description="The lane's own group. Without one, another must serve it.")
 

@@ -2,10 +2,10 @@
 
 import base64
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, cast
 
 from laneway.brokers.traits import Traits
 from laneway.manifest import LaneManifest
@@ -95,6 +95,27 @@ class Broker(ABC):
     def dead_letters_of(self, lane: LaneManifest) -> LaneManifest:
         """A lane's dead-letter queue, as a lane to receive from, renew, acknowledge and release."""
         return lane.model_copy(update={"queue": lane.dead_letter_queue})
+
+    def count(self, lane: LaneManifest) -> int | None:
+        """All that a queue holds, hidden or not, where the broker can tell."""
+        return None
+
+    def peek(self, lane: LaneManifest) -> Iterator[Delivery] | None:
+        """All that a queue holds, without leasing any, where the broker can show it."""
+        return None
+
+    def handle_of(self, delivery: Delivery) -> object:
+        """The least that is needed to renew, release or acknowledge it."""
+        return delivery
+
+    def delivery_with(self, handle: Any) -> Delivery:
+        """One that serves for those calls."""
+        return cast("Delivery", handle)
+
+    def as_sent(self, delivery: Delivery) -> tuple[str, dict[str, str]]:
+        """A body and attributes which, when they are sent, give a handler what this message did."""
+        ours = REASON_ATTRIBUTE, ORIGINAL_ID_ATTRIBUTE
+        return delivery.message.body, {k: v for k, v in delivery.message.attributes.items() if k not in ours}
 
     def close(self) -> None:  # noqa: B027
         """Give up whatever is still held, and the connections."""

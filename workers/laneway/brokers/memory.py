@@ -77,6 +77,9 @@ class MemoryBroker(Broker):
         message = delivery.message
         self._send(lane, Outgoing(message.body, attributes={**message.attributes, STATE_ATTRIBUTE: state}))
 
+    def count(self, lane: LaneManifest) -> int:
+        return len(self._queues[lane.queue])
+
     def _send(self, lane: LaneManifest, outgoing: Outgoing) -> str | BrokerError:
         try:
             body, attributes = outgoing.encoded()

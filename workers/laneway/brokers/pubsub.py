@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from google.api_core.exceptions import ClientError, DeadlineExceeded, MethodNotImplemented
 from google.api_core.retry import Retry
@@ -106,6 +107,15 @@ class PubSubBroker(Broker):
         message = pubsub_format.message_to_go_on(delivery.receipt.raw, state)
         if isinstance(answer := self._publish(lane, {0: message})[0], BrokerError):
             raise answer
+
+    def handle_of(self, delivery: Delivery) -> object:
+        return delivery.receipt.ack_id
+
+    def delivery_with(self, handle: Any) -> Delivery:
+        return Delivery(Message(""), 0, 0, "", Receipt(handle, PubsubMessage()))
+
+    def as_sent(self, delivery: Delivery) -> tuple[str, dict[str, str]]:
+        return pubsub_format.content_of(pubsub_format.as_first_sent(delivery.receipt.raw))
 
     def close(self) -> None:
         self._subscriber.close()

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from laneway.brokers import servicebus_format, traits
 from laneway.brokers.base import Broker, BrokerError, Delivery, Failures
@@ -12,6 +12,7 @@ from laneway.brokers.servicebus_sender import Sender
 from laneway.manifest import LaneManifest, Manifest
 from laneway.message import Outgoing
 
+PEEK_PAGE = 100
 MAX_CLOSE_TIME = 4  # locks that are not given up by then run out by themselves
 
 
@@ -62,6 +63,13 @@ class ServiceBusBroker(Broker):
     def go_on(self, lane: LaneManifest, delivery: Delivery, state: str) -> None:
         if failures := self._sender(lane).send({0: servicebus_format.message_to_go_on(delivery.receipt, state)}):
             raise failures[0]
+
+    def peek(self, lane: LaneManifest) -> Iterator[Delivery]:
+        with broker_errors(), self._namespace.receiver(lane.queue) as receiver:
+            start = 1
+            while page := receiver.peek_messages(PEEK_PAGE, sequence_number=start):
+                yield from (servicebus_format.delivery_of(lane, raw) for raw in page)
+                start = (page[-1].sequence_number or start) + 1
 
     def close(self) -> None:
         with self._lock:

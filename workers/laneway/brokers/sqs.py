@@ -103,6 +103,21 @@ class SqsBroker(Broker):
         if isinstance(answer := self._send_entries(lane, [entry], 1, {})[0], BrokerError):
             raise answer
 
+    def count(self, lane: LaneManifest) -> int:
+        names: Any = [f"ApproximateNumberOfMessages{kind}" for kind in ("", "NotVisible", "Delayed")]
+        with self._clients.to("settle") as sqs:
+            counts = sqs.get_queue_attributes(QueueUrl=lane.queue, AttributeNames=names)["Attributes"]
+            return sum(int(counts[name]) for name in names)
+
+    def handle_of(self, delivery: Delivery) -> object:
+        return delivery.receipt.raw["ReceiptHandle"]
+
+    def delivery_with(self, handle: Any) -> Delivery:
+        return Delivery(Message(""), 0, 0, "", Receipt({"ReceiptHandle": handle}, time.monotonic() + MAX_HOLD))
+
+    def as_sent(self, delivery: Delivery) -> tuple[str, dict[str, str]]:
+        return sqs_format.as_sent(delivery.receipt.raw)
+
     def close(self) -> None:
         self._clients.close()
 

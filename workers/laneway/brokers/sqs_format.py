@@ -4,6 +4,7 @@ import base64
 import math
 import re
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from laneway.brokers import state as in_body
@@ -85,16 +86,30 @@ def entry_to_go_on(raw: Mapping[str, Any], state: str) -> dict[str, Any]:
     return entry
 
 
+def as_sent(raw: Mapping[str, Any]) -> tuple[str, dict[str, str]]:
+    """Still in any envelope, whose facts might not fit as attributes."""
+    attributes = _as_text(_own_attributes(raw))
+    return raw["Body"], dict(islice((attributes | _set_by_sender(raw)).items(), MAX_ATTRIBUTES))
+
+
 def content_of(raw: Mapping[str, Any]) -> tuple[str, dict[str, str]]:
     """The body and attributes that a handler sees."""
-    system = raw["Attributes"]
-    attributes = {f"sqs.{name}": system[name] for name in _SET_BY_SENDER if name in system}
-    for name, value in raw.get("MessageAttributes", {}).items():
-        attributes[name] = value.get("StringValue") or base64.b64encode(value.get("BinaryValue", b"")).decode()
+    attributes = _set_by_sender(raw) | _as_text(raw.get("MessageAttributes", {}))
     if not raw["Body"].startswith(in_body.MARK):
         return unwrap(raw["Body"], attributes)
     body, state = in_body.split(raw["Body"].encode())
     return unwrap(body.decode(), attributes | state)
+
+
+def _set_by_sender(raw: Mapping[str, Any]) -> dict[str, str]:
+    return {f"sqs.{name}": raw["Attributes"][name] for name in _SET_BY_SENDER if name in raw["Attributes"]}
+
+
+def _as_text(attributes: Attributes) -> dict[str, str]:
+    return {
+        name: value.get("StringValue") or base64.b64encode(value.get("BinaryValue", b"")).decode()
+        for name, value in attributes.items()
+    }
 
 
 def _check_size(body: str, attributes: Attributes) -> None:

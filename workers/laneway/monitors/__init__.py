@@ -2,9 +2,9 @@
 
 from laneway.clouds import import_for_cloud
 from laneway.manifest import Manifest
-from laneway.monitors.base import GroupStatus, LaneStatus, Monitor, Reading
+from laneway.monitors.base import Flow, GroupStatus, LaneStatus, Monitor, Reading, TypeStatus
 
-__all__ = ["GroupStatus", "LaneStatus", "Monitor", "Reading", "monitor_for"]
+__all__ = ["Flow", "GroupStatus", "LaneStatus", "Monitor", "Reading", "TypeStatus", "monitor_for"]
 
 _MODULES = {"aws": "aws", "gcp": "gcp", "azure": "azure"}
 

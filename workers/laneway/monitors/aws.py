@@ -1,10 +1,12 @@
 """Counts from SQS and ECS, which are live, and age and backoff from CloudWatch, which is a minute or two late."""
 
-from collections.abc import Iterator, Mapping
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import boto3
 from botocore.config import Config
@@ -13,17 +15,38 @@ from botocore.exceptions import BotoCoreError, ClientError
 from laneway.brokers.base import BrokerError, Fault
 from laneway.brokers.sqs_client import classify
 from laneway.manifest import GroupManifest, LaneManifest, Manifest
-from laneway.monitors.base import GroupStatus, LaneStatus, Monitor, Reading, or_missing
+from laneway.monitors.base import (
+    SETTLING,
+    Flow,
+    GroupStatus,
+    LaneStatus,
+    Monitor,
+    Reading,
+    TypeReport,
+    TypeStatus,
+    or_missing,
+    rate_in,
+    statuses_of,
+)
 from laneway.worker.aws import NAMESPACE
+from laneway.worker.by_type import FIGURES, as_dimension
 
 LOOK_BACK = 15  # minutes
-_HOUR, _LONGEST_RETENTION = timedelta(hours=1), timedelta(days=14)
+MAX_QUERIES = 500  # in one call
+_MINUTE, _HOUR, _LONGEST_RETENTION = timedelta(minutes=1), timedelta(hours=1), timedelta(days=14)
 _CONFIG = Config(connect_timeout=3, read_timeout=10, max_pool_connections=20, retries={"total_max_attempts": 2})
+
+
+class _Series(NamedTuple):
+    namespace: str
+    name: str
+    statistic: str
+    dimensions: Mapping[str, str]
 
 
 class AwsMonitor(Monitor):
     def __init__(self, manifest: Manifest) -> None:
-        self._name = manifest.name  # the cluster's, too
+        self._name, self._lanes = manifest.name, manifest.lanes  # the name is the cluster's, too
         with _calling():
             session = boto3.Session(region_name=manifest.region)
             self._sqs = session.client("sqs", config=_CONFIG)
@@ -61,6 +84,25 @@ class AwsMonitor(Monitor):
             backoff=or_missing(lambda: self._latest(NAMESPACE, "Backoff", "Average", dimensions)),
         )
 
+    def flow(self, lane: LaneManifest) -> Flow:
+        return Flow(
+            arrivals=or_missing(lambda: self._rate(lane.queue, "NumberOfMessagesSent")),
+            completions=or_missing(lambda: self._rate(lane.queue, "NumberOfMessagesDeleted")),
+        )
+
+    def types(self) -> list[TypeStatus]:
+        wanted = [
+            _Series(NAMESPACE, name, "Average" if name == "TypeBackoff" else "Sum", dimensions)
+            for dimensions in ({"Stack": self._name, "Lane": lane, "Type": kind} for lane, kind in self._known_types())
+            for name in FIGURES
+        ]
+        minutes: defaultdict[tuple[float, str, str], dict[str, float]] = defaultdict(dict)
+        for series, points in zip(wanted, self._points(wanted, _MINUTE, 5 * _MINUTE), strict=True):
+            for start, value in points:
+                if (end := start.timestamp() + 60) + SETTLING <= time.time():
+                    minutes[end, series.dimensions["Lane"], series.dimensions["Type"]][series.name] = value
+        return statuses_of(TypeReport(*key, found) for key, found in minutes.items() if len(found) == len(FIGURES))
+
     def oldest_age(self, queue: str) -> Reading:
         return self._latest("AWS/SQS", "ApproximateAgeOfOldestMessage", "Maximum", _dimensions(queue))
 
@@ -71,7 +113,7 @@ class AwsMonitor(Monitor):
         leaves out a letter that has been read three times.
         """
         name, now = "ApproximateNumberOfMessagesVisible", datetime.now(UTC)
-        hours = self._points("AWS/SQS", name, "Maximum", _dimensions(queue), _HOUR, _LONGEST_RETENTION)
+        (hours,) = self._points([_Series("AWS/SQS", name, "Maximum", _dimensions(queue))], _HOUR, _LONGEST_RETENTION)
         if not hours:
             return Reading(missing=f"CloudWatch has no {name} yet")
         since = now - _HOUR  # the newest points can be late
@@ -91,43 +133,60 @@ class AwsMonitor(Monitor):
             services = self._ecs.describe_services(cluster=self._name, services=[group.service])["services"]
         return Reading(services[0]["runningCount"]) if services else Reading(missing=f"ECS has no {group.service}")
 
+    def _known_types(self) -> list[tuple[str, str]]:
+        """By lane. CloudWatch takes minutes to list a new metric, so the stack's own list counts too."""
+        known = {(lane.name, as_dimension(kind)) for lane in self._lanes for kind in lane.types}
+        stack: Any = [{"Name": "Stack", "Value": self._name}]
+        with _calling("cloudwatch:ListMetrics"):
+            pages = self._cloudwatch.get_paginator("list_metrics").paginate(
+                Namespace=NAMESPACE, MetricName="Jobs", Dimensions=stack, RecentlyActive="PT3H"
+            )
+            for metric in (metric for page in pages for metric in page["Metrics"]):
+                dimensions = {dimension["Name"]: dimension["Value"] for dimension in metric["Dimensions"]}
+                known.add((dimensions["Lane"], dimensions["Type"]))
+        return sorted(known)
+
+    def _rate(self, queue: str, name: str) -> Reading:
+        (points,) = self._points([_Series("AWS/SQS", name, "Sum", _dimensions(queue))], _MINUTE, LOOK_BACK * _MINUTE)
+        return rate_in({start.timestamp() + 60: count for start, count in points}, time.time(), _none_of(name))
+
     def _latest(self, namespace: str, name: str, statistic: str, dimensions: dict[str, str]) -> Reading:
-        points = self._points(
-            namespace, name, statistic, dimensions, timedelta(minutes=1), timedelta(minutes=LOOK_BACK)
-        )
+        (points,) = self._points([_Series(namespace, name, statistic, dimensions)], _MINUTE, LOOK_BACK * _MINUTE)
         if not points:
-            return Reading(missing=f"CloudWatch has had no {name} for {LOOK_BACK} minutes")
-        time, value = max(points)
-        return Reading(value, as_of=time.timestamp())
+            return Reading(missing=_none_of(name))
+        start, value = max(points)
+        return Reading(value, as_of=start.timestamp())
 
     def _points(
-        self, namespace: str, name: str, statistic: str, dimensions: dict[str, str], period: timedelta, span: timedelta
-    ) -> list[tuple[datetime, float]]:
-        now = datetime.now(UTC)
-        with _calling("cloudwatch:GetMetricData"):
-            (series,) = self._cloudwatch.get_metric_data(
-                MetricDataQueries=[
-                    {
-                        "Id": "figure",
-                        "MetricStat": {
-                            "Metric": {
-                                "Namespace": namespace,
-                                "MetricName": name,
-                                "Dimensions": [{"Name": key, "Value": value} for key, value in dimensions.items()],
-                            },
-                            "Period": int(period.total_seconds()),
-                            "Stat": statistic,
-                        },
-                    }
-                ],
-                StartTime=now - span,
-                EndTime=now,
-            )["MetricDataResults"]
-        return list(zip(series["Timestamps"], series["Values"], strict=True))
+        self, wanted: Sequence[_Series], period: timedelta, span: timedelta
+    ) -> list[list[tuple[datetime, float]]]:
+        now, found = datetime.now(UTC), {}
+        queries: Any = [_query(f"figure{number}", series, period) for number, series in enumerate(wanted)]
+        for start in range(0, len(queries), MAX_QUERIES):
+            with _calling("cloudwatch:GetMetricData"):
+                reply = self._cloudwatch.get_metric_data(
+                    MetricDataQueries=queries[start : start + MAX_QUERIES], StartTime=now - span, EndTime=now
+                )
+            for result in reply["MetricDataResults"]:
+                found[result["Id"]] = list(zip(result["Timestamps"], result["Values"], strict=True))
+        return [found[query["Id"]] for query in queries]
 
 
 def connect(manifest: Manifest) -> AwsMonitor:
     return AwsMonitor(manifest)
+
+
+def _query(key: str, series: _Series, period: timedelta) -> dict[str, Any]:
+    dimensions = [{"Name": name, "Value": value} for name, value in series.dimensions.items()]
+    metric = {"Namespace": series.namespace, "MetricName": series.name, "Dimensions": dimensions}
+    return {
+        "Id": key,
+        "MetricStat": {"Metric": metric, "Period": int(period.total_seconds()), "Stat": series.statistic},
+    }
+
+
+def _none_of(name: str) -> str:
+    return f"CloudWatch has had no {name} for {LOOK_BACK} minutes"
 
 
 def _dimensions(queue: str) -> dict[str, str]:

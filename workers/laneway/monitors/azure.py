@@ -1,11 +1,13 @@
 """Azure: counts from Resource Manager, which the Reader role may ask, and the rest from the stack's logs."""
 
 import json
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote, urlencode
 
 import jwt
 from azure.core import PipelineClient
@@ -19,11 +21,24 @@ from laneway.brokers.base import BrokerError, Fault
 from laneway.brokers.servicebus_client import TIMEOUT, not_signed_in
 from laneway.errors import LanewayError
 from laneway.manifest import GroupManifest, LaneManifest, Manifest
-from laneway.monitors.base import GroupStatus, LaneStatus, Monitor, Reading, or_missing
+from laneway.monitors.base import (
+    Flow,
+    GroupStatus,
+    LaneStatus,
+    Monitor,
+    Reading,
+    TypeReport,
+    TypeStatus,
+    or_missing,
+    rate_in,
+    statuses_of,
+)
+from laneway.worker.by_type import FIGURES
 
 RESOURCE_MANAGER = "https://management.azure.com"
 LOG_ANALYTICS = "https://api.loganalytics.io"
 LOOK_BACK_MINUTES = 15  # logs take a few minutes to arrive
+METRIC_LAG_MINUTES = 2
 
 _LATEST = "top 1 by TimeGenerated desc | project TimeGenerated, Value"
 _MEAN_OF_LATEST_MINUTE = (
@@ -44,8 +59,7 @@ class AzureMonitor(Monitor):
         return f"{claims.get('upn') or 'The identity'} with the object id {claims['oid']}"
 
     def lane(self, lane: LaneManifest) -> LaneStatus:
-        queue = f"{self._resource_group()}/providers/Microsoft.ServiceBus/namespaces/{self._manifest.name}/queues"
-        request = HttpRequest("GET", f"{RESOURCE_MANAGER}{queue}/{lane.queue}?api-version=2021-11-01")
+        request = HttpRequest("GET", f"{self._namespace()}/queues/{lane.queue}?api-version=2021-11-01")
         counts = self._call(RESOURCE_MANAGER, request)["properties"]["countDetails"]
         return LaneStatus(
             depth=Reading(counts["activeMessageCount"]),
@@ -60,10 +74,44 @@ class AzureMonitor(Monitor):
             backoff=or_missing(lambda: self._logged("a worker", "Backoff", _MEAN_OF_LATEST_MINUTE, group=group.name)),
         )
 
-    def _resource_group(self) -> str:
+    def flow(self, lane: LaneManifest) -> Flow:
+        return Flow(
+            arrivals=or_missing(lambda: self._rate(lane, "IncomingMessages")),
+            completions=or_missing(lambda: self._rate(lane, "CompleteMessage")),
+        )
+
+    def types(self) -> list[TypeStatus]:
+        figures = [f"{x} = {'avg' if x == 'TypeBackoff' else 'sum'}(todouble(Line['{x}']))" for x in FIGURES]
+        keys = "At = bin(TimeGenerated, 1s), Lane = tostring(Line['lane']), Kind = tostring(Line['type'])"
+        rows = self._rows("TypeBackoff", f"summarize {', '.join(figures)} by {keys}")
+        return statuses_of(
+            TypeReport(_time_of(at), lane, kind, dict(zip(FIGURES, values, strict=True)))
+            for at, lane, kind, *values in rows
+        )
+
+    def _namespace(self) -> str:
         if not (service := self._manifest.groups[0].service):
             raise LanewayError("This manifest names no service; `pulumi stack output manifest` prints the one to use.")
-        return service.partition("/providers/")[0]
+        group = service.partition("/providers/")[0]
+        return f"{RESOURCE_MANAGER}{group}/providers/Microsoft.ServiceBus/namespaces/{self._manifest.name}"
+
+    def _rate(self, lane: LaneManifest, metric: str) -> Reading:
+        now = datetime.now(UTC)
+        # Azure fills in a minute that it has not heard of yet with 0, so the newest are left out.
+        span = (now - timedelta(minutes=minutes) for minutes in (LOOK_BACK_MINUTES, METRIC_LAG_MINUTES))
+        options = {
+            "api-version": "2023-10-01",
+            "metricnames": metric,
+            "aggregation": "Total",
+            "interval": "PT1M",
+            "timespan": "/".join(f"{end:%Y-%m-%dT%H:%M}:00Z" for end in span),
+            "$filter": f"EntityName eq '{lane.queue}'",
+        }
+        url = f"{self._namespace()}/providers/Microsoft.Insights/metrics?{urlencode(options, quote_via=quote)}"
+        found = self._call(RESOURCE_MANAGER, HttpRequest("GET", url))["value"]
+        points = [point for each in found for series in each["timeseries"] for point in series["data"]]
+        minutes = {_time_of(point["timeStamp"]) + 60: point["total"] for point in points if "total" in point}
+        return rate_in(minutes, time.time(), f"Azure Monitor has had no {metric} for {LOOK_BACK_MINUTES} minutes")
 
     def _replicas(self, group: GroupManifest) -> Reading:
         if not group.service:
@@ -77,8 +125,13 @@ class AzureMonitor(Monitor):
 
     def _logged(self, source: str, field: str, summary: str, **matching: str) -> Reading:
         """One figure, with its time, from the stack's JSON log lines."""
+        for at, value in self._rows(field, summary, **matching):
+            return Reading(float(value), as_of=_time_of(at))
+        return Reading(missing=f"no log line from {source} in the last {LOOK_BACK_MINUTES} minutes")
+
+    def _rows(self, field: str, summary: str, **matching: str) -> list[list[Any]]:
         if not self._manifest.workspace:
-            return Reading(missing="the manifest names no workspace; use the one that the stack exports")
+            raise BrokerError(Fault.INVALID, "the manifest names no workspace; use the one that the stack exports")
         # Quoted as JSON, a name is also a KQL string.
         wanted = {"stack": self._manifest.name, **matching}
         conditions = [f"tostring(Line['{key}']) == {json.dumps(text)}" for key, text in wanted.items()]
@@ -92,12 +145,10 @@ class AzureMonitor(Monitor):
         ]
         query = {"query": " | ".join(steps), "timespan": f"PT{LOOK_BACK_MINUTES}M"}
         url = f"{LOG_ANALYTICS}/v1/workspaces/{self._manifest.workspace}/query"
-        match self._call(LOG_ANALYTICS, HttpRequest("POST", url, json=query)):
-            case {"error": error}:
-                return Reading(missing=f"Log Analytics answered only in part: {error.get('message')}")
-            case {"tables": [{"rows": [[at, value]]}, *_]}:
-                return Reading(float(value), as_of=datetime.fromisoformat(at).timestamp())
-        return Reading(missing=f"no log line from {source} in the last {LOOK_BACK_MINUTES} minutes")
+        answer = self._call(LOG_ANALYTICS, HttpRequest("POST", url, json=query))
+        if error := answer.get("error"):
+            raise BrokerError(Fault.UNAVAILABLE, f"Log Analytics answered only in part: {error.get('message')}")
+        return list(answer["tables"][0]["rows"])
 
     def _call(self, service: str, request: HttpRequest) -> Any:
         policies = [RetryPolicy(retry_total=1), BearerTokenCredentialPolicy(self._credential, f"{service}/.default")]
@@ -110,6 +161,10 @@ class AzureMonitor(Monitor):
 
 def connect(manifest: Manifest) -> AzureMonitor:
     return AzureMonitor(manifest, DefaultAzureCredential())
+
+
+def _time_of(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from statistics import fmean
@@ -16,7 +17,18 @@ from google.cloud.monitoring_v3 import ListTimeSeriesRequest, MetricServiceClien
 from laneway.brokers.base import BrokerError, Fault
 from laneway.brokers.pubsub_client import Connection
 from laneway.manifest import GroupManifest, LaneManifest, Manifest
-from laneway.monitors.base import GroupStatus, LaneStatus, Monitor, Reading, or_missing
+from laneway.monitors.base import (
+    Flow,
+    GroupStatus,
+    LaneStatus,
+    Monitor,
+    Reading,
+    TypeStatus,
+    or_missing,
+    rate_in,
+    statuses_of,
+)
+from laneway.monitors.gcp_logs import type_reports
 
 LOOK_BACK_MINUTES = 10  # the slowest of these metrics shows about five minutes late
 TIMEOUT = 10
@@ -53,6 +65,23 @@ class GcpMonitor(Monitor):
 
     def group(self, group: GroupManifest) -> GroupStatus:
         return GroupStatus(workers=self._workers(group), backoff=or_missing(lambda: self._backoff(group)))
+
+    def flow(self, lane: LaneManifest) -> Flow:
+        topic = {"resource.type": "pubsub_topic", "resource.labels.topic_id": _name_in(lane.topic or "")}
+        return Flow(
+            arrivals=or_missing(lambda: self._rate("pubsub.googleapis.com/topic/message_sizes", topic)),
+            completions=or_missing(lambda: self._rate(f"{_PUBSUB}/ack_message_count", _labels_of(lane.queue))),
+        )
+
+    def types(self) -> list[TypeStatus]:
+        return statuses_of(type_reports(self._project, self._stack))
+
+    def _rate(self, metric: str, labels: Mapping[str, str]) -> Reading:
+        """Each point is a minute's count, or a distribution that has one."""
+        minutes: defaultdict[float, float] = defaultdict(float)
+        for point in chain.from_iterable(self._series(metric, labels)):
+            minutes[_end_of(point) // 60 * 60] += point.value.int64_value or point.value.distribution_value.count
+        return rate_in(minutes, time.time(), _NO_DATA)
 
     def _backlog(self, subscription: str) -> Reading:
         return self._gauge(f"{_PUBSUB}/num_unacked_messages_by_region", _labels_of(subscription), sum)

@@ -1,11 +1,14 @@
 """The one event loop of all `async` handlers and hooks, which lets them share clients."""
 
 import asyncio
+import sys
 import threading
+import traceback
 from collections.abc import Awaitable, Callable
 from concurrent import futures
 from contextlib import suppress
 from contextvars import Context, ContextVar
+from types import FrameType
 from typing import Any
 
 _Outcome = tuple[object, BaseException | None]  # what was returned, or else raised
@@ -14,6 +17,12 @@ _thread_calls: ContextVar[set[futures.Future[Any]]] = ContextVar("laneway_thread
 
 class TimedOut(Exception):
     """The lane's timeout passed, as opposed to a `TimeoutError` of the handler's own."""
+
+
+def steps_of(thread: int | None) -> list[tuple[FrameType, int]]:
+    """Its frames and their lines, outermost first."""
+    frame = sys._current_frames().get(thread or 0)
+    return list(traceback.walk_stack(frame))[::-1] if frame else []
 
 
 class _Executor(futures.ThreadPoolExecutor):
@@ -33,6 +42,7 @@ class EventLoop:
         self._loop.set_default_executor(_Executor(threads, "async"))
         self._tasks: dict[futures.Future[_Outcome], asyncio.Task[None]] = {}
         self._abandoned: set[futures.Future[Any]] = set()  # calls that still hold a thread after their job's end
+        self._awaited: dict[int, Awaitable[object]] = {}  # by the thread that waits for each
         self._is_closing = False
         self._thread = threading.Thread(target=self._run, name="async", daemon=True)
         self._thread.start()
@@ -47,7 +57,9 @@ class EventLoop:
         calls: set[futures.Future[Any]] = set()
         context.run(_thread_calls.set, calls)
         self._loop.call_soon_threadsafe(self._start, awaitable, context, timeout, ended)
+        self._awaited[threading.get_ident()] = awaitable
         returned, error = ended.result()
+        del self._awaited[threading.get_ident()]
         for call in calls.copy():
             self._abandoned.add(call)
             call.add_done_callback(self._abandoned.discard)
@@ -56,6 +68,15 @@ class EventLoop:
         if error is not None:
             raise error
         return returned
+
+    def steps_awaited_by(self, thread: int) -> list[tuple[FrameType, int]]:
+        steps, link = [], self._awaited.get(thread)
+        if getattr(link, "cr_running", False):  # it may be blocking the loop
+            return steps_of(self._thread.ident)
+        while frame := getattr(link, "cr_frame", None):
+            steps.append((frame, frame.f_lineno))
+            link = getattr(link, "cr_await", None)
+        return steps
 
     def cancel_all(self, timeout: float) -> None:
         tasks = self._tasks.copy()

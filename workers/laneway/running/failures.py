@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Iterator
 from datetime import timedelta
 from itertools import islice
+from types import FrameType
 
 from laneway.errors import Defer, JobError, Overloaded, PublishError, Reject, UnknownType
 from laneway.publisher import BatchError
@@ -39,6 +40,10 @@ def trace_of(error: BaseException) -> dict[str, object]:
     """Where a failure came from, without its text."""
     causes = [{"type": type(cause).__name__, "frames": _frames(cause)} for cause in causes_of(error)]
     return {"frames": _frames(error)} | ({"causes": causes} if causes else {})
+
+
+def places_of(steps: list[tuple[FrameType, int]]) -> list[str]:
+    return [f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}" for frame, line in steps[-MAX_FRAMES:]]
 
 
 def causes_of(error: BaseException) -> list[BaseException]:
@@ -80,8 +85,7 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def _frames(error: BaseException) -> list[str]:
-    steps = list(traceback.walk_tb(error.__traceback__))[-MAX_FRAMES:]
-    return [f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}" for frame, line in steps]
+    return places_of(list(traceback.walk_tb(error.__traceback__)))
 
 
 def _text(error: BaseException) -> str:

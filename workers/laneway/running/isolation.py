@@ -3,7 +3,6 @@
 import math
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,23 +16,16 @@ from laneway.errors import JobError
 from laneway.message import Message
 from laneway.running.handler import MAX_START_TIME
 from laneway.running.result import TIMED_OUT, Result
+from laneway.running.watchdog import start_watchdog
 
 LOOK_EVERY = 0.2
-# It leads the child's process group, and ends that group if the worker is killed. A thread in the child could not:
-# the job may be holding the interpreter.
-_WATCHDOG = f"""
-import os, signal, sys, time
-while os.getppid() == int(sys.argv[1]):
-    time.sleep({LOOK_EVERY})
-os.killpg(0, signal.SIGKILL)
-"""
 
 
 @dataclass(frozen=True)
 class Launch:
     """How a child starts. It is a fresh interpreter, since forking a process that has threads is not safe."""
 
-    command: Sequence[str]  # it also gets two descriptors: one for jobs, and one that is readable in a drain
+    command: Sequence[str]  # it also gets descriptors: for jobs, one that a drain makes readable, and for `where`
     directory: str
     environment: Mapping[str, str]
     settings: object  # its first message
@@ -47,7 +39,7 @@ class Children:
         self._launch = launch
         self._is_stopping, self._stop = Pipe(duplex=False)
         self._idle: list[_Child] = []
-        self._busy: set[_Child] = set()
+        self._busy: dict[int, _Child] = {}  # by the thread that waits for each
         self._lock = threading.Lock()
 
     def start(self) -> None:
@@ -65,10 +57,14 @@ class Children:
             raise
         finally:
             with self._lock:
-                self._busy.discard(child)
+                del self._busy[threading.get_ident()]
                 if child.is_alive:
                     self._idle.append(child)
         return result
+
+    def where(self, thread: int) -> list[str] | None:
+        """The frames of the job that a thread is waiting for, if that is an isolated one."""
+        return child.where() if (child := self._busy.get(thread)) else None
 
     def tell_of_drain(self) -> None:
         self._stop.send_bytes(b"")
@@ -76,7 +72,7 @@ class Children:
     def close(self, patience: float) -> None:
         """Idle children have `patience` seconds for their shutdown hooks."""
         with self._lock:
-            idle, busy, self._idle = self._idle, list(self._busy), []
+            idle, busy, self._idle = self._idle, list(self._busy.values()), []
         deadline = time.monotonic() + patience
         for child in busy:
             child.interrupt()
@@ -91,7 +87,7 @@ class Children:
                 self._idle.remove(dead)
                 dead.kill()
             child = self._idle.pop() if self._idle else _Child(self._launch, self._is_stopping.fileno())
-            self._busy.add(child)
+            self._busy[threading.get_ident()] = child
             return child
 
 
@@ -99,17 +95,18 @@ class _Child:
     def __init__(self, launch: Launch, is_stopping: int) -> None:
         self._settings, self._is_ready = launch.settings, False
         self._jobs, theirs = Pipe()
-        watch = [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(os.getpid())]
-        self._watchdog = Popen(watch, stdin=DEVNULL, stdout=DEVNULL, process_group=0)
+        self._questions, their_questions = Pipe()
+        descriptors = theirs.fileno(), is_stopping, their_questions.fileno()
+        self._watchdog = start_watchdog()
         try:
-            with theirs:
+            with theirs, their_questions:
                 self._process = Popen(
-                    [*launch.command, str(theirs.fileno()), str(is_stopping)],
+                    [*launch.command, *map(str, descriptors)],
                     cwd=launch.directory,
                     env=launch.environment,
                     stdin=DEVNULL,
                     stdout=PIPE,
-                    pass_fds=(theirs.fileno(), is_stopping),
+                    pass_fds=descriptors,
                     process_group=self._watchdog.pid,
                 )
         except OSError:
@@ -135,6 +132,16 @@ class _Child:
             self.kill()
         return result or TIMED_OUT
 
+    def where(self) -> list[str]:
+        """None come from a job that holds the interpreter."""
+        with suppress(EOFError, OSError):
+            while self._questions.poll():  # an answer that came too late
+                self._questions.recv()
+            self._questions.send("where")
+            if self._questions.poll(1):
+                return list(self._questions.recv())
+        return []
+
     def dismiss(self) -> None:
         with suppress(OSError):
             self._jobs.send(None)
@@ -156,6 +163,7 @@ class _Child:
             while True:
                 os.waitpid(-self._watchdog.pid, 0)
         self._jobs.close()
+        self._questions.close()
         self._relay.join(LOOK_EVERY)
 
     def _ask(self, question: object, timeout: float, when: str) -> Any:

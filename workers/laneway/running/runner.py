@@ -7,23 +7,24 @@ from collections.abc import Callable, Mapping
 from contextvars import Context, copy_context
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from laneway import telemetry
 from laneway.app import App
 from laneway.message import Message
 from laneway.running import failures
 from laneway.running.current import CURRENT, CurrentJob
-from laneway.running.event_loop import EventLoop, TimedOut
+from laneway.running.event_loop import EventLoop, TimedOut, steps_of
 from laneway.running.handler import Handler
 from laneway.running.middleware import around_async, around_plain
 from laneway.running.redaction import Redactor
 from laneway.running.result import SUCCEEDED, TIMED_OUT, Ending, Result
 from laneway.running.workplace import Workplace
 
-SPARE_THREADS = 32  # for `asyncio.to_thread`, beyond one a slot
+if TYPE_CHECKING:
+    from laneway.running.isolation import Children
 
-Isolate = Callable[[Message, float | None, Mapping[str, str]], Result]  # the last is the job's trace context
+SPARE_THREADS = 32  # for `asyncio.to_thread`, beyond one a slot
 
 
 class Runner:
@@ -35,13 +36,13 @@ class Runner:
         workplace: Workplace,
         redact: Redactor,
         *,
-        isolate: Isolate | None = None,
+        children: "Children | None" = None,
         keeps_errors: bool = False,
     ) -> None:
-        """Without `isolate`, isolated handlers run in this process too."""
+        """Without `children`, isolated handlers run in this process too."""
         app.check_handlers()
         self._app, self._workplace, self._redact = app, workplace, redact
-        self._isolate, self._keeps_errors = isolate, keeps_errors
+        self._children, self._keeps_errors = children, keeps_errors
         self._context = copy_context()
         self._process = os.getpid()
         self.loop = EventLoop(workplace.group.slots + SPARE_THREADS)
@@ -71,11 +72,17 @@ class Runner:
             context.run(tracing.resume, carrier)
         return self._result(message, None, context, carrier)
 
+    def where(self, thread: int) -> list[str]:
+        """The frames of the job that a thread is running or waiting for, outermost first. It can take a second."""
+        if self._children and (frames := self._children.where(thread)) is not None:
+            return frames
+        return failures.places_of(self.loop.steps_awaited_by(thread) or steps_of(thread))
+
     def _result(self, message: Message, timeout: float | None, context: Context, carrier: Mapping[str, str]) -> Result:
         try:
             handler = self._app.handler_for(message)
-            if handler.isolated and self._isolate:
-                return self._isolate(message, timeout, carrier)
+            if handler.isolated and self._children:
+                return self._children.run(message, timeout, carrier)
             checkpoint = self._run(handler, CurrentJob(message, self._workplace), context, timeout)
         except BaseException as error:  # even sys.exit() in a handler is only that message's failure
             self._end_forked_child(error)

@@ -1,6 +1,6 @@
 """A worker's figures, for Prometheus to scrape. They join the app's own, in the default registry."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from prometheus_client import Counter, Gauge, Histogram, start_http_server
 
@@ -27,6 +27,14 @@ class Prometheus:
         self._dead = Counter("laneway_dead_lettered", "Messages that workers have dead-lettered", by_lane)
         self._messages = Counter("laneway_messages", "New messages", [*by_lane, "sender"])
         self._levels = {level: Gauge(*described, own).labels(*self._own) for level, described in _LEVELS.items()}
+        by_type = [*by_lane, "type"]
+        self._type_counters = {
+            "Jobs": Counter("laneway_type_jobs", "Jobs that have ended", by_type),
+            "Failures": Counter("laneway_type_failures", "Jobs that neither succeeded nor were deferred", by_type),
+            "JobSeconds": Counter("laneway_type_job_seconds", "The time that ended jobs ran for", by_type),
+        }
+        self._type_backoff = Gauge("laneway_type_backoff", "That of the type's dependency", by_type)
+        self._type_parked = Gauge("laneway_type_parked", "Messages that are parked", by_type)
         for lane in group.serves:  # `increase` would miss the first event of a series that did not start at 0
             for metric in self._wait, self._job_time, self._dead:
                 metric.labels(*self._own, lane)
@@ -56,3 +64,12 @@ class Prometheus:
     def averaged(self, levels: Mapping[str, float]) -> None:
         for level, gauge in self._levels.items():
             gauge.set(levels.get(level, 0))
+
+    def counted_by_type(self, reports: Iterable[tuple[str, str, Mapping[str, float]]], seconds: float) -> None:
+        self._type_backoff.clear()
+        self._type_parked.clear()
+        for lane, kind, figures in reports:
+            for figure, counter in self._type_counters.items():
+                counter.labels(*self._own, lane, kind).inc(figures[figure])
+            self._type_backoff.labels(*self._own, lane, kind).set(figures["TypeBackoff"])
+            self._type_parked.labels(*self._own, lane, kind).set(round(figures["ParkedSeconds"] / seconds))

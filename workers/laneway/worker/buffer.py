@@ -74,7 +74,7 @@ class LaneBuffer:
 
     def permits(self, now: float) -> float:
         """How many messages it may have waiting or ask for, slots aside."""
-        if self.is_congested or len(self.suspects) >= MAX_SUSPECTS or self.parked.fullness >= 1:
+        if self.lane.paused or self.is_congested or len(self.suspects) >= MAX_SUSPECTS or self.parked.fullness >= 1:
             return 0
         if not self.gates.watched:
             return math.inf

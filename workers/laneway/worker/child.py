@@ -3,6 +3,8 @@
 import faulthandler
 import os
 import sys
+import threading
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from select import select
 
@@ -12,7 +14,7 @@ from laneway.running.workplace import Workplace
 from laneway.worker.logs import JsonFormatter, JsonLog, log
 
 
-def serve(jobs: Connection, is_stopping: int) -> None:
+def serve(jobs: Connection, is_stopping: int, questions: Connection) -> None:
     manifest, group, reference, redact = jobs.recv()
     # Its jobs run in the main thread, and their last words must be out before they crash.
     streams = JsonLog(JsonFormatter(redact, reference), main_thread_waits=True).streams
@@ -20,6 +22,7 @@ def serve(jobs: Connection, is_stopping: int) -> None:
     try:
         workplace = Workplace(manifest, group, lambda: bool(select([is_stopping], [], [], 0)[0]))
         runner = Runner(load_app(reference), workplace, redact)
+        threading.Thread(target=_tell_where, args=[runner, questions], name="where", daemon=True).start()
         runner.start_up()
         jobs.send("ready")
         while job := jobs.recv():
@@ -33,8 +36,14 @@ def serve(jobs: Connection, is_stopping: int) -> None:
         os._exit(1)
 
 
+def _tell_where(runner: Runner, questions: Connection) -> None:
+    with suppress(EOFError, OSError):
+        while questions.recv():
+            questions.send(runner.where(threading.main_thread().ident or 0))
+
+
 if __name__ == "__main__":
     descriptors = [int(number) for number in sys.argv[1:]]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    serve(Connection(descriptors[0]), descriptors[1])
+    serve(Connection(descriptors[0]), descriptors[1], Connection(descriptors[2]))

@@ -56,7 +56,8 @@ class Core:
         self._backoff, self._turns = BrokerBackoff(random), Turns(group.serves)
         self._jobs: dict[Key, Job] = {}  # all that have yet to end
         self._undecided: dict[Job, tuple[Result, float]] = {}  # how and when each failed
-        self._has_reached: dict[str, bool] = {}  # False for a lane that has only ever refused this worker
+        # False for a lane that has only ever refused this worker. With every lane paused, there is none to reach.
+        self._has_reached = dict.fromkeys(group.serves, True) if all(lane.paused for lane in lanes) else {}
         self._free_slots = group.slots
         self._may_receive = True
         self._plan_at, self._review_at, self._sweep_at = now, math.inf, now

@@ -50,6 +50,9 @@ class Gates:
             return self._ungated
         return self._gates.get(job.dependency) or self._add(job.dependency)
 
+    def backoff_of(self, dependency: str | None, now: float) -> float:
+        return self._gates[dependency].backoff(now) if dependency in self._gates else 0
+
     def watch(self, job: Job) -> None:
         self.watched[self.of(job)] = None
 

@@ -12,13 +12,15 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from laneway.message import Message
+from laneway.running.current import CURRENT
 from laneway.running.failures import trace_of
 from laneway.running.redaction import Redactor
 from laneway.worker.output import Streams
 
 MAX_DEPTH = 10  # of a value in `extra`
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
-_LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 
 
 class _WorkerLogger(logging.Logger):
@@ -39,6 +41,12 @@ metrics_log = _WorkerLogger("laneway.metrics")
 metrics_log.parent = log
 
 
+def describe(message: Message) -> dict[str, object]:
+    """What a log may say about it."""
+    kind = message.type and message.type[:100]
+    return {"lane": message.lane, "id": message.id, "type": kind, "attempt": message.attempt}
+
+
 class JsonFormatter(logging.Formatter):
     def __init__(self, redact: Redactor | None = None, app: str = "") -> None:
         super().__init__()
@@ -46,7 +54,7 @@ class JsonFormatter(logging.Formatter):
         self._redact, self._own_packages = redact or Redactor(), {"laneway", app_package}
 
     def is_from_a_library(self, record: logging.LogRecord) -> bool:
-        return record.pathname.startswith(_LIBRARIES) and record.name.partition(".")[0] not in self._own_packages
+        return record.pathname.startswith(LIBRARIES) and record.name.partition(".")[0] not in self._own_packages
 
     def format(self, record: logging.LogRecord) -> str:
         # Alarms read the metrics' lines, and a secret may happen to be the name of a stack or a lane.
@@ -60,6 +68,8 @@ class JsonFormatter(logging.Formatter):
             "logger": record.name,
             "message": self._redact(message) if is_from_a_library else hide(message),
         }
+        if (job := CURRENT.get(None)) is not None:
+            line |= describe(job.message)
         error = record.exc_info[1] if record.exc_info else None
         if error is not None and is_from_a_library:
             line |= {"exception": type(error).__name__, **trace_of(error)}

@@ -68,7 +68,7 @@ def _work(
             children.tell_of_drain()
 
     workplace = Workplace(manifest, group, stopping.is_set)
-    runner = Runner(app, workplace, redact, isolate=children.run if children else None)
+    runner = Runner(app, workplace, redact, children=children)
     runner.start_up()
     if children:
         children.start()

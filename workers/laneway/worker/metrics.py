@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 from laneway.brokers.base import Delivery
 from laneway.manifest import GroupManifest
+from laneway.message import Message
 from laneway.running.result import Ending
+from laneway.worker.by_type import ByType, as_dimension
 from laneway.worker.logs import metrics_log
 
 if TYPE_CHECKING:
@@ -65,7 +67,11 @@ class Metrics:
         self._known_senders: dict[str, set[str]] = {lane: set() for lane in self._group.serves}
         self._sampled_at = now
         self._levels: Mapping[str, float] = {}
+        self._by_type: ByType | None = None
         self._begin(now)
+
+    def count_by_type(self, by_type: ByType) -> None:
+        self._by_type = by_type
 
     def started(self, delivery: Delivery, now: float) -> None:
         if delivery.message.attempt > 1:
@@ -80,8 +86,10 @@ class Metrics:
         if self._prometheus:
             self._prometheus.started(lane, waited, sender)
 
-    def ended(self, lane: str, ending: Ending, seconds: float, *, dead_lettered: bool) -> None:
-        tally = self._tallies[lane]
+    def ended(self, message: Message, ending: Ending, seconds: float, *, dead_lettered: bool) -> None:
+        if self._by_type:
+            self._by_type.ended(message, ending, seconds)
+        tally = self._tallies[lane := message.lane]
         tally.job_time.add(seconds)
         tally.endings[ending] += 1
         tally.endings["dead lettered"] += dead_lettered
@@ -115,6 +123,11 @@ class Metrics:
                 yield Report({"Lane": lane}, {name: value for name, value in values.items() if value})
             for sender, count in tally.senders.items():
                 yield Report({"Lane": lane, "Sender": sender}, {"Messages": count})
+        by_type = list(self._by_type.take(seconds, self._sampled_at)) if self._by_type and seconds > 0 else []
+        if self._prometheus:
+            self._prometheus.counted_by_type(by_type, seconds)
+        for lane, kind, figures in by_type:
+            yield Report({"Lane": lane, "Type": as_dimension(kind)}, figures)
 
     def _begin(self, now: float) -> None:
         self._began_at = now

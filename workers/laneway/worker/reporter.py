@@ -8,7 +8,7 @@ from laneway.running.result import Ending, Result
 from laneway.worker.broker_backoff import MAX_PAUSE
 from laneway.worker.gate import Condition
 from laneway.worker.job import Job
-from laneway.worker.logs import log
+from laneway.worker.logs import describe, log
 from laneway.worker.metrics import Metrics
 from laneway.worker.observer import Observer
 
@@ -23,17 +23,23 @@ class Reporter(Observer):
         if job.runs == 1:
             self._metrics.started(job.delivery, now)
         if job.is_suspect:
-            log.warning("starting a message that may have ended other workers", extra=describe(job))
+            log.warning("starting a message that may have ended other workers", extra=describe(job.delivery.message))
 
     def overdue(self, job: Job) -> None:
-        log.warning("a job has passed its timeout, and keeps its slot until it returns", extra=describe(job))
+        log.warning(
+            "a job has passed its timeout, and keeps its slot until it returns", extra=describe(job.delivery.message)
+        )
 
     def ended(self, job: Job, result: Result, settlement: Settlement, now: float) -> None:
         is_dead = settlement.action is Action.DEAD_LETTER
-        self._metrics.ended(job.lane.name, result.ending, now - job.started_at, dead_lettered=is_dead)
+        self._metrics.ended(job.delivery.message, result.ending, now - job.started_at, dead_lettered=is_dead)
         if result.ending is Ending.SUCCEEDED or result.ending is Ending.DEFERRED:
             return
-        fields = describe(job) | {"outcome": result.ending, "reason": result.reason, **result.log_fields}
+        fields = describe(job.delivery.message) | {
+            "outcome": result.ending,
+            "reason": result.reason,
+            **result.log_fields,
+        }
         if is_dead:
             log.error("sending a message to the dead-letter queue", extra=fields)
         elif settlement.action is Action.PARK:
@@ -47,10 +53,13 @@ class Reporter(Observer):
             self._metrics.started(job.delivery, now)
 
     def cut_short(self, job: Job) -> None:
-        log.warning("a job did not finish before the stop timeout, and has used up an attempt", extra=describe(job))
+        log.warning(
+            "a job did not finish before the stop timeout, and has used up an attempt",
+            extra=describe(job.delivery.message),
+        )
 
     def lease_lost(self, job: Job, error: BrokerError) -> None:
-        fields = describe(job) | {"detail": str(error)}
+        fields = describe(job.delivery.message) | {"detail": str(error)}
         log.warning("lost the lease on a message, so it may be delivered again", extra=fields)
 
     def condition_changed(self, job: Job, condition: Condition) -> None:
@@ -78,10 +87,3 @@ class Reporter(Observer):
         if self._faults and now - self._failed_at > 2 * MAX_PAUSE:
             self._faults.clear()
             log.info("the broker has recovered")
-
-
-def describe(job: Job) -> dict[str, object]:
-    """What a log may say about a message."""
-    message = job.delivery.message
-    kind = message.type and message.type[:100]
-    return {"lane": message.lane, "id": message.id, "type": kind, "attempt": message.attempt}

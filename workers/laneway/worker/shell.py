@@ -12,6 +12,7 @@ from laneway.manifest import GroupManifest, Manifest
 from laneway.running.failures import MAX_REASON
 from laneway.running.result import Ending, Result
 from laneway.running.runner import Runner
+from laneway.worker.by_type import ByType
 from laneway.worker.clock import clock
 from laneway.worker.core import Core
 from laneway.worker.health import Health
@@ -22,6 +23,7 @@ from laneway.worker.metrics import Metrics
 from laneway.worker.polling import Poll
 from laneway.worker.protection import Answer, Protection, SetProtection
 from laneway.worker.reporter import Reporter
+from laneway.worker.slow_jobs import SlowJobs
 from laneway.worker.threads import Inbox, Pool
 
 TICK = 0.1
@@ -45,9 +47,10 @@ class Worker:
         self._group, self._runner, self._broker, self._health = group, runner, broker, health
         self._metrics = metrics
         self._core = Core(app, manifest, group, broker.traits, Reporter(self._metrics), Random(), clock())
+        metrics.count_by_type(ByType(app, self._core.buffers))
         self._protection, self._set_protection = Protection(), set_protection
         self._flush_log, self._on_drain = flush_log, on_drain
-        self._inbox = Inbox()
+        self._inbox, self._slow_jobs = Inbox(), SlowJobs(runner.where)
         self._job_threads, self._broker_threads = Pool("job", self._inbox), Pool("broker", self._inbox)
 
     def run(self) -> None:
@@ -59,6 +62,7 @@ class Worker:
                 if (now := clock()) >= next_tick:
                     next_tick = now + TICK
                     self._tick(now)
+                    self._slow_jobs.look(now)
                 self._carry_out(core.step(now))
                 self._metrics.sample(core.load.levels(now), now)
                 if core.is_draining and core.has_stopped(now):
@@ -105,7 +109,9 @@ class Worker:
     def _handle(self, job: Job) -> Result:
         if job.is_suspect:
             self._flush_log()  # the line that names it must be out before it can end the process
+        self._slow_jobs.began(job)
         result = self._runner.handle(job.delivery.message, job.lane.timeout)
+        self._slow_jobs.ended(job)
         # A job that was cut short is back in its queue already, and must not go on twice.
         if result.checkpoint is not None and job.state is not State.CUT_SHORT:
             try:

@@ -1,0 +1,87 @@
+"""What a dead letter says of itself, and choosing letters by it."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Self
+
+from laneway import LanewayError
+from laneway.brokers import Delivery
+from laneway.brokers.base import ORIGINAL_ID_ATTRIBUTE, REASON_ATTRIBUTE
+from laneway_infra.durations import parse_duration
+from laneway_infra.inputs.problems import printable
+
+NONE = "(none)"  # stands for a type or a reason that a letter lacks
+_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]*\w")
+_WORD_WITH_A_DIGIT = re.compile(r"(?<![\w-])(?!\w*(?:Error|Exception)\b)(?=[\w-]*\d)[\w-]+")
+_SEVERAL = re.compile(r"#(?:[.,:/+]#)+")  # as of a decimal, a time or an IP address
+
+
+def id_of(letter: Delivery) -> str:
+    """The one in the workers' logs."""
+    return letter.message.attributes.get(ORIGINAL_ID_ATTRIBUTE, letter.message.id)
+
+
+def reason_of(letter: Delivery) -> str | None:
+    return letter.message.attributes.get(REASON_ATTRIBUTE)
+
+
+def pattern_of(reason: str | None) -> str:
+    """The reason, with # for each id or number."""
+    return _SEVERAL.sub("#", _WORD_WITH_A_DIGIT.sub("#", _ADDRESS.sub("#", " ".join((reason or NONE).split()))))
+
+
+def in_utc(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A letter must pass each option that is given, by any of its values."""
+
+    types: Sequence[str] = ()
+    reasons: Sequence[str] = ()  # in lower case
+    ids: frozenset[str] = frozenset()
+    since: float = float("-inf")
+    before: float = float("inf")
+
+    @classmethod
+    def from_options(
+        cls, types: Sequence[str], reasons: Sequence[str], ids: Sequence[str], since: str | None, before: str | None
+    ) -> Self:
+        for option, values in ("--type", types), ("--reason", reasons), ("--id", ids):
+            if not all(map(str.strip, values)):  # as from a variable that was not set
+                raise LanewayError(f"{option} is empty. Give it a value, or leave it out to take every letter.")
+        start = cls.since if since is None else _moment("--since", since)
+        end = cls.before if before is None else _moment("--before", before)
+        if start >= end:
+            raise LanewayError(f"No time is since {in_utc(start)} and before {in_utc(end)}. Swap the two.")
+        return cls(types, [" ".join(reason.lower().split()) for reason in reasons], frozenset(ids), start, end)
+
+    def __call__(self, letter: Delivery) -> bool:
+        return (
+            self.since <= letter.sent_at < self.before
+            and (not self.types or (letter.message.type or NONE) in self.types)
+            and (not self.ids or not self.ids.isdisjoint((id_of(letter), letter.message.id)))
+            and (not self.reasons or self._has_a_reason(reason_of(letter)))
+        )
+
+    def _has_a_reason(self, reason: str | None) -> bool:
+        texts = " ".join((reason or "").lower().split()), pattern_of(reason).lower()
+        return any(words in text for words in self.reasons for text in texts)
+
+
+def _moment(option: str, text: str) -> float:
+    try:
+        return time.time() - parse_duration(text)
+    except ValueError:
+        pass
+    try:
+        if (moment := datetime.fromisoformat(text.strip())).tzinfo:
+            return moment.timestamp()
+        problem = f"has no time zone. For UTC, write {moment.isoformat()}Z"
+    except ValueError:
+        problem = f"is not a time. Write how long ago, such as 2h, or a moment, such as {in_utc(time.time())}"
+    raise LanewayError(printable(f"{option} {text:.100} {problem}."))

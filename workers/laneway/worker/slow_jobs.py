@@ -1,0 +1,39 @@
+"""Logging a job that is far over its `jobTime`, once, while it still runs."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import laneway
+from laneway.worker.job import Job
+from laneway.worker.logs import LIBRARIES, describe, log
+
+FAR_OVER = 10  # job times
+SHORTEST = 1  # seconds. Less than that is over before anybody could act on it
+_NOT_THE_APP = (*LIBRARIES, str(Path(laneway.__file__).parent), "<")
+
+
+class SlowJobs:
+    def __init__(self, where: Callable[[int], list[str]]) -> None:
+        self._where = where
+        self._threads: dict[Job, int] = {}  # of the running jobs that have not been logged
+
+    def began(self, job: Job) -> None:
+        """In the job's thread."""
+        self._threads[job] = threading.get_ident()
+
+    def ended(self, job: Job) -> None:
+        self._threads.pop(job, None)
+
+    def look(self, now: float) -> None:
+        for job, thread in self._threads.copy().items():
+            if (seconds := now - job.started_at) > max(FAR_OVER * job.lane.job_time, SHORTEST):
+                self.ended(job)
+                # An isolated job can be slow to answer.
+                threading.Thread(target=self._log, args=[job, thread, seconds], name="slow-job", daemon=True).start()
+
+    def _log(self, job: Job, thread: int, seconds: float) -> None:
+        frames = self._where(thread)
+        line = next((frame for frame in reversed(frames) if not frame.startswith(_NOT_THE_APP)), None)
+        fields = {"seconds": round(seconds, 1), "jobTime": job.lane.job_time, "line": line, "frames": frames}
+        log.warning("a job is taking far longer than its jobTime", extra=describe(job.delivery.message) | fields)
