@@ -15,7 +15,7 @@ from laneway_infra.simulation import signals
 from laneway_infra.simulation.metrics import GroupMinute, LaneMinute
 from laneway_infra.sizing import HOLD, SCALE_OUT_MINUTES, GroupSizing
 
-LANES = ["shared", "helped", "alone", "awake"]
+LANES = ["shared", "helped", "alone", "awake", "paused", "paused-too"]
 GROUPS = ["shared", "alone", "awake"]
 WORKERS_METRICS = ["Backoff", "SharedBackoff", "Utilisation"]
 ON_TIME = {"sqs": 0, "ecs": 0, "workers": 0}
@@ -40,6 +40,8 @@ def system():
         lane("helped", workers=None, targetWait="10m", jobTime="3s"),
         lane("alone", workers=options | {"slots": 7}, targetWait="2m", jobTime="2s"),
         lane("awake", workers=options | {"min": 1}),
+        lane("paused", workers=options | {"serves": ["paused", "helped", "paused-too"]}, paused=True),
+        lane("paused-too", workers=None, paused=True),
     )
 
 
@@ -115,7 +117,7 @@ def test_the_evaluator_gives_the_guides_own_examples():
     assert calculate("a > 15 AND b > 15", **series) == [1, 0, 0, 0]
 
 
-@each_group
+@pytest.mark.parametrize("group", [*GROUPS, "paused"])
 @settings(max_examples=150)
 @given(minute=minutes)
 def test_aws_and_the_simulator_compute_the_same(group, minute):

@@ -49,7 +49,8 @@ def test_a_letter_must_pass_each_option_by_any_of_its_values():
         (options(types=["(none)"], reasons=["(none)"]), [new]),
         (options(reasons=["no USER #"]), [old]),
         (options(reasons=["user 7"], ids=["first-id"]), [old]),
-        (options(reasons=["user 8"]), []),
+        (options(reasons=["user 8", "user #"]), []),
+        (options(reasons=["no user #..."]), [old]),
         (options(ids=["id"], since="1h"), [new]),
         (options(before="1970-01-01T01:17+01:00"), [old]),
     ]:
@@ -99,7 +100,7 @@ class Unruly(MemoryBroker):
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    for name, seconds in ("QUIET", 0), ("UNCHECKED_PATIENCE", 0.2), ("PATIENCE", 1):
+    for name, seconds in ("QUIET", 0), ("UNCOUNTED_PATIENCE", 0.2), ("PATIENCE", 1):
         monkeypatch.setattr(dead_letters, name, seconds)
     monkeypatch.setattr(patience, "PAUSES", (0, 0, 0))
 
@@ -113,6 +114,10 @@ def read(broker, count=lambda: None):
 def test_empty_replies_and_passing_faults_are_not_the_end(has_own_count):
     script = [None, *[[]] * 50, BrokerError(Fault.UNAVAILABLE, "")]
     assert read(Unruly(script, counts=has_own_count), lambda: 25) == (25, True, True)
+
+
+def test_a_metric_that_is_too_low_neither_ends_the_reading_nor_checks_it():
+    assert read(Unruly([None, *[[]] * 50], counts=False), lambda: 5) == (25, True, False)
 
 
 def test_letters_that_another_reader_hides_leave_it_incomplete():

@@ -7,6 +7,14 @@ import pytest
 from laneway import Outgoing
 from support import wait_until
 
+NO_DELETING = {
+    "Version": "2012-10-17",
+    "Statement": [
+        {"Effect": "Allow", "Principal": "*", "Action": "sqs:*", "Resource": "*"},
+        {"Effect": "Deny", "Principal": "*", "Action": "sqs:DeleteMessage*", "Resource": "*"},
+    ],
+}
+
 
 @pytest.fixture
 def discard(terminal, tmp_path):
@@ -29,6 +37,29 @@ def test_a_letter_that_arrives_during_the_question_is_left(terminal, discard):
     terminal.bury("d")
     assert asking.communicate("yes\n")[0].startswith("Discarded 3: 3 reset.")
     assert (asking.returncode, [letter.body for letter in terminal.dead_letters("high")]) == (0, ["d"])
+
+
+def test_only_the_letters_that_were_counted_go_whichever_come_first(terminal, discard):
+    terminal.bury("def", "payment")
+    asking = terminal.start(*discard, "--limit", 3)
+    wait_until(lambda: "would discard 3: 3 reset" in asking.stderr.readline())
+    broker, lane = terminal.system.deployment.broker("operator"), terminal.system.manifest.lane("high")
+    assert len(broker.receive(broker.dead_letters_of(lane), 3, 1)) == 3  # so the payments come first
+    assert asking.communicate("y\n")[0].startswith("Discarded 3: 3 reset.")
+
+
+def test_a_no_is_reported_as_nothing_discarded(terminal, discard):
+    assert json.loads(terminal.run(*discard, "--json", input="n\n").stdout)["discarded"] == 0
+
+
+def test_letters_that_were_copied_and_not_removed_are_not_called_moved(terminal):
+    terminal.bury("abc")
+    terminal.system.sqs.set_queue_attributes(
+        QueueUrl=terminal.system.manifest.lane("high").dead_letter_queue, Attributes={"Policy": json.dumps(NO_DELETING)}
+    )
+    done = terminal.run("dlq", "redrive", "--lane", "high", "--rate", 100, "--json")
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["moved"], report["copiedButNotRemoved"]) == (1, 0, 3)
 
 
 def test_a_file_that_exists_is_not_written_over(terminal, discard, tmp_path):

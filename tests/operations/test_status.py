@@ -10,10 +10,12 @@ from moto import mock_aws
 from typer.testing import CliRunner
 
 from laneway.cli import cli
-from laneway.monitors import LaneStatus, Reading
+from laneway.monitors import Flow, LaneStatus, Reading
+from laneway.testing import MemoryPublisher
 from laneway_infra.durations import DAY
 from laneway_infra.operations.expiry import TimeLeft, time_left
 from laneway_infra.operations.local_monitor import LocalMonitor
+from laneway_infra.operations.snapshot import LaneView
 from laneway_infra.sizing import manifest_for
 from laneway_infra.stack import parse_stack
 from support import lane
@@ -92,7 +94,14 @@ def test_rates_come_from_whole_minutes_and_types_add_up_over_workers(account):
     (kind,) = report["types"]
     expected = {"lane": "jobs", "type": "Object Created", "rate": 1, "jobTime": 2, "failureShare": 0.1, "parked": 10}
     assert kind == expected | {"backoff": pytest.approx(0.3), "asOf": pytest.approx(report["time"] - 120, abs=10)}
-    assert re.search(r"jobs +Object Created +1\.0 +2s +10% +30% +10 +[12]m\S* ago", shown)
+    assert re.search(r"in jobs\s+Object Created +1\.0 +2s +10% +30% +10 +[12]m\S* ago", shown)
+
+
+def test_a_lane_whose_messages_are_all_parked_is_not_drained():
+    status = LaneStatus(depth=Reading(0), in_flight=Reading(40), oldest_age=Reading(9), dead_letters=Reading(0))
+    jobs = MemoryPublisher({"jobs": []}).manifest.lanes[0]
+    times = [LaneView(jobs, status, Flow(Reading(0), Reading(rate)), parked=40).time_to_drain for rate in (0, 2)]
+    assert times == [None, Reading(20)]
 
 
 def test_a_paused_lane_says_so_and_is_not_over_target(account):

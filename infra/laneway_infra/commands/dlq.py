@@ -17,7 +17,7 @@ from laneway.manifest import LaneManifest
 from laneway_infra.inputs.problems import printable
 from laneway_infra.operations.dead_letters import DeadLetters
 from laneway_infra.operations.expiry import format_time_left
-from laneway_infra.operations.letters import NONE, Filter, id_of, in_utc, reason_of
+from laneway_infra.operations.letters import NONE, Filter, id_of, in_utc, reason_of, shorten
 from laneway_infra.operations.pace import INTERRUPTED, Pace, progress_bar
 from laneway_infra.operations.reading import doubts_about, open_dead_letters
 from laneway_infra.operations.refusals import explaining
@@ -93,8 +93,8 @@ def _status(pace: Pace, found: dict[str, tuple[T, DeadLetters]]) -> int:
     return INTERRUPTED if pace.stopping.is_set() else int(any(queue.shortfall for _, queue in found.values()))
 
 
-def _account_of(queue: DeadLetters) -> dict[str, bool]:
-    return {"complete": queue.read_to_the_end, "checked": queue.was_checked}
+def _account_of(queue: DeadLetters) -> dict[str, int]:
+    return {"complete": queue.read_to_the_end, "checked": queue.was_checked, "arrivedSince": queue.arrived_since}
 
 
 def _as_json(kind: Kind) -> dict[str, object]:
@@ -114,16 +114,20 @@ def _describe(letter: Delivery, length: int | None) -> dict[str, Any]:
 
 
 def _show_heading(target: Target, lane: str, count: int, queue: DeadLetters, expiry: str = "") -> None:
-    more = "" if queue.read_to_the_end else " shown, and there may be more"
-    letters = f"{count:,} dead letter{'' if count == 1 else 's'}{more}"
-    _show_wrapped(" ".join([f"Lane {lane} of {target}: {letters}.{expiry}", *doubts_about(queue)]))
+    letters = f"{count:,} dead letter{'' if count == 1 else 's'}"
+    if not queue.read_to_the_end:
+        letters += " shown, and there may be more"
+    elif count < queue.read:
+        letters = f"{count:,} of {queue.read:,} dead letters match"
+    late = [f"{queue.arrived_since:,} more arrived after the start."] if queue.arrived_since else []
+    _show_wrapped(" ".join([f"Lane {lane} of {target}: {letters}.{expiry}", *late, *doubts_about(queue)]))
 
 
 def _show_kinds(kinds: list[Kind]) -> None:
     for kind in kinds[:MAX_SHOWN_KINDS]:
         print(f"\n{kind.count:>7,}  {_short(kind.type)}")
-        reason = f"{NONE}: {NO_REASON}" if kind.reason == NONE else _short(kind.reason)
-        for line in reason, f"from {in_utc(kind.first)} to {in_utc(kind.last)}", f"example: {_short(kind.example)}":
+        reason = [NONE, NO_REASON] if kind.reason == NONE else [_short(kind.reason)]
+        for line in *reason, f"from {in_utc(kind.first)} to {in_utc(kind.last)}", f"example: {_short(kind.example)}":
             _show_wrapped(line, " " * 9)
     if rest := kinds[MAX_SHOWN_KINDS:]:
         print(f"\n{sum(kind.count for kind in rest):>7,}  of {len(rest):,} other kinds, which --json shows")
@@ -137,4 +141,4 @@ def _show_wrapped(text: str, indent: str = "") -> None:
 
 
 def _short(text: str) -> str:
-    return printable(text[:MAX_SHOWN_LENGTH] + "..." if len(text) > MAX_SHOWN_LENGTH else text)
+    return printable(shorten(text, MAX_SHOWN_LENGTH))

@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -19,7 +19,7 @@ from laneway.brokers import Broker, BrokerError, Delivery, Fault, connect
 from laneway.manifest import LaneManifest
 from laneway_infra.inputs.problems import printable
 from laneway_infra.operations.archive import Archive
-from laneway_infra.operations.dead_letters import DeadLetters
+from laneway_infra.operations.dead_letters import DeadLetters, Key, Wanted, key_of
 from laneway_infra.operations.letters import Filter
 from laneway_infra.operations.pace import INTERRUPTED, Pace, progress_bar
 from laneway_infra.operations.patience import each_patiently
@@ -27,7 +27,7 @@ from laneway_infra.operations.reading import doubts_about, open_dead_letters
 from laneway_infra.operations.refusals import refusal
 from laneway_infra.operations.target import Target
 
-Act = Callable[[list[Delivery], DeadLetters], Iterator[Delivery]]  # yields those of a batch that it has dealt with
+Act = Callable[[list[Delivery]], Iterator[Delivery]]  # yields those of a batch that it has removed
 
 
 @dataclass
@@ -37,10 +37,12 @@ class Run:
     target: Target
     broker: Broker
     lane: LaneManifest
-    wanted: Filter
+    wanted: Wanted
     limit: int | None
     pace: Pace
     done: Counter[str] = field(default_factory=Counter, init=False)  # by type
+    counted: set[Key] = field(default_factory=set, init=False)
+    copied: int = field(default=0, init=False)  # so many more are both in their new place and still here
     trouble: str = field(default="", init=False)
     queue: DeadLetters = field(init=False)
 
@@ -51,16 +53,18 @@ class Run:
                 self.queue = queue
                 for letter in self._in_batches(act) if act else islice(queue.look(self.wanted), self.limit):
                     self.done[(letter.message.type or "")[:256]] += 1
+                    if not act:
+                        self.counted.add(key_of(letter))
         except BrokerError as error:
             self.trouble = refusal(self.target, purpose, error)
-            if error.fault is not Fault.UNAVAILABLE and not self.done:
+            if error.fault is not Fault.UNAVAILABLE and not (self.done or self.copied):
                 raise LanewayError(self.trouble) from None
         except OSError as error:
             self.trouble = f"Cannot write the file: {error.strerror}."
 
     @property
     def is_complete(self) -> bool:
-        return self.queue.read_to_the_end and not self.trouble and not self._was_interrupted
+        return self.queue.read_to_the_end and not (self.trouble or self._was_interrupted)
 
     @property
     def status(self) -> int:
@@ -70,6 +74,8 @@ class Run:
     def summary(self, verb: str) -> str:
         kinds = ", ".join(f"{count:,} {kind or 'with no type'}" for kind, count in self.done.most_common(10))
         words = [f"{verb} {self.done.total():,}{': ' if kinds else ''}{kinds}."]
+        if self.copied:
+            words.append(f"{self.copied:,} were copied and could not be removed, so another run would copy them again.")
         if self.queue.arrived_since:
             words.append(f"{self.queue.arrived_since:,} arrived after the start, and were left.")
         if not self.is_complete:
@@ -77,11 +83,16 @@ class Run:
         return printable(" ".join(words))
 
     def report(self, summary: str, facts: dict[str, object], *, as_json: bool) -> int:
-        for words in filter(None, [self.trouble, *doubts_about(self.queue)]):
+        for words in dict.fromkeys(filter(None, [self.trouble, *doubts_about(self.queue)])):
             print(words, file=sys.stderr)
         if self._was_interrupted and not sys.stdout.isatty():
             self.pace.tell(summary)
-        account = {"complete": self.is_complete, "checked": self.queue.was_checked, "byType": self.done}
+        account: dict[str, object] = {
+            "complete": self.is_complete,
+            "checked": self.queue.was_checked,
+            "byType": self.done,
+        }
+        account |= {"copiedButNotRemoved": self.copied}
         print(json.dumps({"system": str(self.target), **facts, **account}, indent=2) if as_json else summary)
         return self.status
 
@@ -89,10 +100,17 @@ class Run:
     def _was_interrupted(self) -> bool:
         return self.pace.stopping.is_set()
 
+    def remove(self, copies: list[Delivery]) -> Iterator[Delivery]:
+        """Of letters whose copies are safe."""
+        self.copied += len(copies)
+        for letter in self.queue.remove(copies):
+            self.copied -= 1
+            yield letter
+
     def _in_batches(self, act: Act) -> Iterator[Delivery]:
         letters, size = islice(self.queue.take(self.wanted), self.limit), self.broker.traits.batch_size
         while (batch := list(islice(letters, self.pace.batch_size(size)))) and self.pace.wait_for_turn(len(batch)):
-            yield from act(batch, self.queue)
+            yield from act(batch)
 
 
 def redrive(
@@ -106,11 +124,10 @@ def redrive(
     dry_run: bool,
     as_json: bool,
 ) -> int:
-    def move(batch: list[Delivery], queue: DeadLetters) -> Iterator[Delivery]:
+    def move(batch: list[Delivery]) -> Iterator[Delivery]:
         failures = each_patiently(partial(broker.resend, destination), batch)
         if sent := [letter for letter in batch if letter not in failures]:
-            yield from sent
-            list(queue.remove(sent))
+            yield from run.remove(sent)
         for error in failures.values():
             raise error
 
@@ -135,28 +152,41 @@ def discard(
     dry_run: bool,
     as_json: bool,
 ) -> int:
-    def save_and_remove(batch: list[Delivery], queue: DeadLetters) -> Iterator[Delivery]:
+    def save_and_remove(batch: list[Delivery]) -> Iterator[Delivery]:
         archive.keep(batch)
-        return queue.remove(batch)
+        return run.remove(batch)
 
-    def report(verb: str, ending: str = "") -> int:
-        facts = {"lane": lane, "dryRun": dry_run, "discarded": run.done.total(), "file": str(path) if ending else None}
-        return run.report(run.summary(verb) + ending, facts, as_json=as_json)
-
-    source, purpose = target.manifest.lane(lane), f"discard the dead letters of lane {lane} of {target}"
+    source, pace = target.manifest.lane(lane), Pace()
+    purpose = f"discard the dead letters of lane {lane} of {target}"
     path = file or Path(f"dead-letters-{lane}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}.jsonl")
     with closing(connect(target.manifest)) as broker:
-        run = Run(target, broker, source, wanted, limit, Pace())
-        if dry_run or not yes:
-            wanted = replace(wanted, before=min(wanted.before, time.time()))  # what comes later was not agreed to
-            run.go(purpose)
-            if dry_run or run.trouble or run.pace.stopping.is_set() or not run.done:
-                return report("Would discard" if dry_run else "Discarded none of")
-            print(f"In lane {lane} of {target}:\n{run.summary('It would discard')}", file=sys.stderr)
-            if not run.pace.ask(printable(f"Save them to {path}, and delete them?")):
-                print("Nothing was discarded.", file=sys.stderr)
-                return 1
-            run = replace(run, wanted=wanted, limit=limit if run.is_complete else run.done.total())
+        count, run = Run(target, broker, source, wanted, limit, pace), Run(target, broker, source, wanted, limit, pace)
+        if dry_run:
+            count.go(purpose)
+            facts: dict[str, object] = {"lane": lane, "dryRun": True, "discarded": count.done.total(), "file": None}
+            return count.report(count.summary("Would discard"), facts, as_json=as_json)
         with Archive(path, broker, lane) as archive:
+            if not yes and not _is_agreed(count, purpose, path):
+                count.done.clear()
+                facts = {"lane": lane, "dryRun": False, "discarded": 0, "file": None}
+                return count.report("Nothing was discarded.", facts, as_json=as_json)
+            if not yes:
+                run.wanted = lambda letter: key_of(letter) in count.counted
             run.go(purpose, save_and_remove)
-    return report("Discarded", f"\nThey are in {printable(str(path))}." if path.exists() else "")
+    if not yes:
+        run.trouble = run.trouble or count.queue.shortfall  # those were not counted, and so were left
+    saved = str(path) if path.exists() else None
+    facts = {"lane": lane, "dryRun": False, "discarded": run.done.total(), "file": saved}
+    where = f"\nThey are in {printable(saved)}." if saved else ""
+    return run.report(run.summary("Discarded") + where, facts, as_json=as_json)
+
+
+def _is_agreed(count: Run, purpose: str, path: Path) -> bool:
+    count.go(purpose)
+    if count.trouble or count.status == INTERRUPTED or not count.done:
+        return False
+    where = f"In lane {count.lane.name} of {count.target}:"
+    print(where, count.summary("It would discard"), *doubts_about(count.queue), sep="\n", file=sys.stderr)
+    if not count.pace.ask(printable(f"Save them to {path}, and delete them?")):
+        count.trouble = "The answer was not yes."
+    return not count.trouble

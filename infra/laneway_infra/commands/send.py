@@ -19,7 +19,7 @@ from laneway_infra.operations.pace import INTERRUPTED, Pace, progress_bar
 from laneway_infra.operations.sending import Account, Sender
 from laneway_infra.operations.target import Target
 
-_FILE_NAME = re.compile(r"-|(?!.*://).*\.(json|jsonl|ndjson)", re.IGNORECASE)
+_FILE_NAME = re.compile(r"-|(?!.*://)\S*\.(json|jsonl|ndjson)", re.IGNORECASE)
 
 
 def template(type: str | None, lane: str | None, attributes: Sequence[str], delay: str | None) -> Outgoing:

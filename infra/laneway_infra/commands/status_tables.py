@@ -60,12 +60,15 @@ class Tables:
     def _types(self) -> Table | Text:
         if not self._snapshot.types:
             return Text.assemble("By type: ", self._cell(Reading(missing=self._snapshot.types_missing)))
-        table = _table("Lane", "Type", "Jobs/s", "Job time", "Failing", "Backoff", "Parked", "As of")
+        table = _table("Type", "Jobs/s", "Job time", "Failing", "Backoff", "Parked", "As of")
+        lane = None
         for kind in self._snapshot.types:
-            job_time = "-" if kind.job_time is None else format_duration(round(kind.job_time, 4))
+            if lane != (lane := kind.lane):
+                table.add_row(Text(f"in {lane}", "bold"))
+            job_time = "-" if kind.job_time is None else format_duration(float(f"{kind.job_time:.3g}"))
             failing = "-" if kind.failure_share is None else _SHARE(kind.failure_share)
             figures = _rate(kind.rate), job_time, failing, _SHARE(kind.backoff), f"{kind.parked:,.0f}"
-            table.add_row(Text(kind.lane), Text(printable(kind.type)), *figures, Text(_ago(kind.as_of), "dim"))
+            table.add_row(Text(printable(f" {kind.type}")), *figures, Text(_ago(kind.as_of), "dim"))
         return table
 
     def _expiries(self) -> list[Text]:

@@ -44,7 +44,7 @@ class Archive:
             body, attributes = self._broker.as_sent(letter)
             facts = {"id": id_of(letter), "time": in_utc(letter.sent_at), "reason": reason_of(letter)}
             record = {MARKER: VERSION, "lane": self._lane, **facts, "attributes": attributes, "body": body}
-            self._file.write(f"{json.dumps(record)}\n".encode())
+            self._file.write(f"{json.dumps(record, ensure_ascii=False)}\n".encode(errors="backslashreplace"))
         self._file.flush()
         os.fsync(self._file.fileno())
 

@@ -20,7 +20,7 @@ MAX_HELD = 100_000  # SQS hides about 120,000 at most
 MAX_HELD_TEXT = 100_000_000  # where a letter cannot be held without its body
 QUIET = 2  # seconds with no letter, after which the queue is asked how many it has
 PATIENCE = 65  # for letters that it counts and does not give. SQS's counts can be a minute late
-UNCHECKED_PATIENCE = 20  # where it cannot be asked
+UNCOUNTED_PATIENCE = 20  # where the count is a metric that is minutes old, or there is none
 LONGEST_POLL = 5
 THREADS = 16
 
@@ -46,7 +46,9 @@ class DeadLetters:
         self._held_text = 0
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._renewer = threading.Thread(target=self._keep_hidden)
-        self.arrived_since = 0
+        self._expected: int | None = None
+        self._found_at = time.monotonic()
+        self.read = self.arrived_since = 0
         self.read_to_the_end = False
         self.was_checked = True  # against a count of the queue
         self.shortfall = ""  # why it gave up
@@ -65,70 +67,92 @@ class DeadLetters:
         if (letters := self._broker.peek(self._queue)) is None:
             yield from self.take(wanted)
             return
-        for number, letter in enumerate(letters, 1):
+        for letter in letters:
             if self._stopping.is_set():
                 return
-            self._on_read(number, None)
+            self._note_progress(1)
             if wanted(letter):
                 yield letter
         self.read_to_the_end = True
 
     def take(self, wanted: Wanted) -> Iterator[Delivery]:
         """Those that were there at the start. One that is redriven and fails again must not go round for ever."""
-        to_find = patiently(partial(self._peek_for, wanted))
-        expected = self._count() if to_find is None else None
-        self.was_checked = to_find is not None or expected is not None
-        started_at, found_at, read, misses, has_repeats = time.time(), time.monotonic(), 0, 0, False
-        while not self._stopping.is_set() and not self.shortfall:
-            is_quiet = misses > self._broker.traits.empty_polls_to_trust and time.monotonic() - found_at >= QUIET
-            if to_find is not None:
-                self._judge(len(to_find), time.monotonic() - found_at)
-            elif is_quiet and expected is not None:
-                unread = expected - read if expected > read and (self._count() or 0) > len(self._held) else 0
-                self._judge(unread, time.monotonic() - found_at)
-            elif is_quiet and time.monotonic() - found_at >= UNCHECKED_PATIENCE:
-                self.shortfall = "Letters keep coming back, and may be hiding others." if has_repeats else ""
-                self.read_to_the_end = not has_repeats
-            if self.read_to_the_end or self.shortfall:
-                return
-            letters = patiently(self._receive)
-            new = self._hold(letters, wanted)
-            earlier = [letter for letter in new if to_find is not None or letter.sent_at <= started_at]
-            self.arrived_since += len(new) - len(earlier)
-            self._on_read(read := read + len(earlier), expected)
-            for letter in filter(wanted, earlier):
-                if to_find is None or to_find.pop(_key(letter), False):
-                    yield letter
-            misses, has_repeats = (0, False) if earlier else (misses + 1, has_repeats or len(new) < len(letters))
-            found_at = time.monotonic() if earlier else found_at
+        keys = patiently(partial(self._peek_for, wanted))
+        return self._take_until_quiet(wanted) if keys is None else self._take_peeked(keys)
 
     def remove(self, letters: Sequence[Delivery]) -> Iterator[Delivery]:
         """Yields those that are gone, and then raises for any other."""
-        latest = {self._broker.delivery_with(self._held[_key(letter)]): letter for letter in letters}
+        latest = {self._broker.delivery_with(self._held[key_of(letter)]): letter for letter in letters}
         failures = each_patiently(partial(self._broker.acknowledge, self._queue), list(latest))
         removed = [letter for delivery, letter in latest.items() if delivery not in failures]
         with self._lock:
             for letter in removed:
-                del self._held[_key(letter)]
+                del self._held[key_of(letter)]
         yield from removed
         for error in failures.values():
             raise error
 
-    def _judge(self, unread: int, waited: float) -> None:
-        self.read_to_the_end = not unread
-        if unread and waited >= PATIENCE:
+    def _take_peeked(self, keys: set[Key]) -> Iterator[Delivery]:
+        while self._goes_on(unread=len(keys)):
+            new = self._hold(patiently(self._receive), lambda letter: key_of(letter) in keys)
+            self._note_progress(len(new))
+            for letter in (letter for letter in new if key_of(letter) in keys):
+                keys.remove(key_of(letter))
+                yield letter
+
+    def _take_until_quiet(self, wanted: Wanted) -> Iterator[Delivery]:
+        """An empty reply proves nothing, so after a few of them it compares what it has read with the queue's count."""
+        own_count = patiently(partial(self._broker.count, self._queue))
+        self._expected, quiet = (self._other_count(), UNCOUNTED_PATIENCE) if own_count is None else (own_count, QUIET)
+        started_at, self._found_at, misses, repeats = time.time(), time.monotonic(), 0, 0
+        while True:
+            is_quiet = misses > self._broker.traits.empty_polls_to_trust and self._waited >= quiet
+            if not self._goes_on(unread=self._unread(repeats) if is_quiet else None):
+                break
+            new = self._hold(letters := patiently(self._receive), wanted)
+            earlier = [letter for letter in new if letter.sent_at <= started_at]
+            self.arrived_since += len(new) - len(earlier)
+            self._note_progress(len(earlier))
+            yield from filter(wanted, earlier)
+            misses, repeats = (0, 0) if earlier else (misses + 1, max(repeats, len(letters) - len(new)))
+        # A metric that is below what was read has checked nothing.
+        self.was_checked = own_count is not None or (self._expected is not None and self._expected >= self.read)
+
+    def _unread(self, repeats: int) -> int:
+        if self._expected is None:
+            return repeats  # letters that slip their leases can hide the rest
+        if self._expected <= self.read:
+            return 0
+        count = patiently(partial(self._broker.count, self._queue))
+        count = self._other_count() if count is None else count
+        return 0 if count is not None and count <= len(self._held) else self._expected - self.read
+
+    def _goes_on(self, unread: int | None) -> bool:
+        """`unread` is None while it is too early to say."""
+        if self._stopping.is_set() or self.shortfall:
+            return False
+        self.read_to_the_end = unread == 0
+        if unread and self._waited >= PATIENCE:
             self.shortfall = (
-                f"The queue counts {unread:,} more than it gave. Another command may be hiding them, "
+                f"The queue seems to hold {unread:,} more than it gave. Another command may be hiding them, "
                 "or one that was killed in the last 10 minutes."
             )
+        return not (self.read_to_the_end or self.shortfall)
 
-    def _count(self) -> int | None:
-        count = patiently(partial(self._broker.count, self._queue))
-        return self._other_count() if count is None else count
+    @property
+    def _waited(self) -> float:
+        return time.monotonic() - self._found_at
 
-    def _peek_for(self, wanted: Wanted) -> dict[Key, bool] | None:
+    def _note_progress(self, count: int) -> None:
+        if count:
+            self.read, self._found_at = self.read + count, time.monotonic()
+            self._on_read(self.read, self._expected)
+
+    def _peek_for(self, wanted: Wanted) -> set[Key] | None:
         letters = self._broker.peek(self._queue)
-        return None if letters is None else {_key(letter): True for letter in letters if wanted(letter)}
+        keys = None if letters is None else {key_of(letter) for letter in letters if wanted(letter)}
+        self._found_at = time.monotonic()
+        return keys
 
     def _receive(self) -> list[Delivery]:
         traits = self._broker.traits
@@ -136,11 +160,11 @@ class DeadLetters:
 
     def _hold(self, letters: Sequence[Delivery], wanted: Wanted) -> list[Delivery]:
         """Returns the new ones. A letter whose lease ran out comes again, with another receipt."""
-        received = {_key(letter): letter for letter in letters}
+        received = {key_of(letter): letter for letter in letters}
         with self._lock:
             new = [letter for key, letter in received.items() if key not in self._held]
             self._held |= {key: self._broker.handle_of(letter) for key, letter in received.items()}
-        self._held_text += sum(len(x.message.body) for x in new if self._held[_key(x)] is x and not wanted(x))
+        self._held_text += sum(len(x.message.body) for x in new if self._held[key_of(x)] is x and not wanted(x))
         if len(self._held) >= MAX_HELD or self._held_text >= MAX_HELD_TEXT:
             self.shortfall = f"One run can pass over no more than these {len(self._held):,}. Redrive or discard some."
         return new
@@ -164,5 +188,5 @@ class DeadLetters:
             list(pool.map(attempt, range(THREADS)))
 
 
-def _key(letter: Delivery) -> Key:
+def key_of(letter: Delivery) -> Key:
     return letter.serial or letter.message.id

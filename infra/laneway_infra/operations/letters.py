@@ -33,6 +33,10 @@ def pattern_of(reason: str | None) -> str:
     return _SEVERAL.sub("#", _WORD_WITH_A_DIGIT.sub("#", _ADDRESS.sub("#", " ".join((reason or NONE).split()))))
 
 
+def shorten(text: str, length: int) -> str:
+    return text[:length] + "..." if len(text) > length else text
+
+
 def in_utc(moment: float) -> str:
     return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
@@ -57,7 +61,7 @@ class Filter:
         start = cls.since if since is None else _moment("--since", since)
         end = cls.before if before is None else _moment("--before", before)
         if start >= end:
-            raise LanewayError(f"No time is since {in_utc(start)} and before {in_utc(end)}. Swap the two.")
+            raise LanewayError(printable(f"No time is since {since} and before {before}. Swap the two."))
         return cls(types, [" ".join(reason.lower().split()) for reason in reasons], frozenset(ids), start, end)
 
     def __call__(self, letter: Delivery) -> bool:
@@ -69,8 +73,12 @@ class Filter:
         )
 
     def _has_a_reason(self, reason: str | None) -> bool:
-        texts = " ".join((reason or "").lower().split()), pattern_of(reason).lower()
-        return any(words in text for words in self.reasons for text in texts)
+        """One with a # is from a summary, and stands for that kind alone."""
+        text, pattern = " ".join((reason or NONE).lower().split()), pattern_of(reason).lower()
+        return any(
+            words in text or words == pattern or (words.endswith("...") and pattern.startswith(words[:-3]))
+            for words in self.reasons
+        )
 
 
 def _moment(option: str, text: str) -> float:

@@ -1,6 +1,7 @@
 """Working through messages at a set rate, in a way that Ctrl-C cannot cut off halfway."""
 
 import math
+import os
 import signal
 import sys
 import threading
@@ -66,6 +67,9 @@ class Pace:
     def _stop(self, number: int, _: object) -> None:
         if number == signal.SIGINT:
             signal.signal(number, signal.SIG_DFL)
+            if sys.stderr.isatty():  # with the cursor back, which a second Ctrl-C would leave hidden
+                with suppress(OSError):
+                    os.write(sys.stderr.fileno(), b"\x1b[?25h\nStopping. Ctrl-C again ends it at once.\n")
         self.stopping.set()
 
 

@@ -16,6 +16,7 @@ class LaneView:
     lane: LaneManifest
     status: LaneStatus
     flow: Flow
+    parked: float = 0
 
     @property
     def is_over_target(self) -> bool | None:
@@ -29,14 +30,15 @@ class LaneView:
     def time_to_drain(self) -> Reading | None:
         """At the present rates, and as old as the oldest of its figures. None if the backlog is not shrinking."""
         depth, arrivals, completions = readings = self.status.depth, self.flow.arrivals, self.flow.completions
-        if depth.value == 0:
+        parked = self.parked if self.status.in_flight.value else 0  # otherwise they are in the depth, or gone
+        if depth.value == 0 and not parked:
             return depth
         if depth.value is None or arrivals.value is None or completions.value is None:
             return next(reading for reading in readings if reading.value is None)
         if self.lane.paused or completions.value <= arrivals.value:
             return None
         as_of = min((reading.as_of for reading in readings if reading.as_of), default=None)
-        return Reading(depth.value / (completions.value - arrivals.value), as_of)
+        return Reading((depth.value + parked) / (completions.value - arrivals.value), as_of)
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,15 @@ class Snapshot:
         with ThreadPoolExecutor(2 * len(lanes) + len(groups) + 1) as pool:
             statuses, flows = pool.map(monitor.lane, lanes), pool.map(monitor.flow, lanes)
             of_groups, of_types = pool.map(monitor.group, groups), pool.submit(monitor.types)
-            views = list(map(LaneView, lanes, statuses, flows))
+            found = list(zip(lanes, statuses, flows, strict=True))
             by_group = dict(zip([group.name for group in groups], of_groups, strict=True))
         try:
-            order = {lane.name: position for position, lane in enumerate(lanes)}
-            types = sorted((kind for kind in of_types.result() if kind.lane in order), key=lambda x: order[x.lane])
+            types = [kind for lane in lanes for kind in of_types.result() if kind.lane == lane.name]
+            missing = "" if types else "no worker has reported a job in the last minutes"
         except BrokerError as error:
-            return cls(views, by_group, [], f"{error.fault}: {error}")
-        return cls(views, by_group, types, "" if types else "no worker has reported a job in the last minutes")
+            types, missing = [], f"{error.fault}: {error}"
+        views = [
+            LaneView(lane, status, flow, sum(kind.parked for kind in types if kind.lane == lane.name))
+            for lane, status, flow in found
+        ]
+        return cls(views, by_group, types, missing)

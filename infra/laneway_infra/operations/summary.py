@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from laneway.brokers import Delivery
-from laneway_infra.operations.letters import NONE, id_of, pattern_of, reason_of
+from laneway_infra.operations.letters import NONE, id_of, pattern_of, reason_of, shorten
 
 MAX_KINDS = 1000  # in a lane. Types and reasons can be a sender's text
 MAX_TYPE, MAX_PATTERN = 256, 500
@@ -25,7 +25,7 @@ class Summary:
         self._kinds: dict[tuple[str, str], Kind] = {}
 
     def add(self, letter: Delivery) -> None:
-        key = (letter.message.type or NONE)[:MAX_TYPE], pattern_of(reason_of(letter))[:MAX_PATTERN]
+        key = (letter.message.type or NONE)[:MAX_TYPE], shorten(pattern_of(reason_of(letter)), MAX_PATTERN)
         if key not in self._kinds and len(self._kinds) >= MAX_KINDS:
             key = OTHERS, OTHERS
         kind = self._kinds.setdefault(key, Kind(*key, id_of(letter), letter.sent_at, letter.sent_at))
