@@ -46,7 +46,8 @@ def simulated_run(stack, fault, length, seed):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_real_workers_do_as_the_simulation_says(deploy, fault):
     quota, length, entry = FAULTS[fault]
-    system = deploy(lane(workers={"min": 2, "max": 2, "slots": 8}, targetWait="30s", jobTime=f"{JOB_TIME}s"))
+    jobs = lane(workers={"min": 2, "max": 2, "slots": 8}, targetWait="30s", jobTime=f"{JOB_TIME}s")
+    system = deploy(jobs, app="scripted:one_dependency")
     real = real_run(system, quota, length)
     runs = [simulated_run(system.deployment.stack, entry, length, seed) for seed in range(5)]
     simulated = {key: median(run[key] for run in runs) for key in real}

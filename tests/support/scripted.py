@@ -98,3 +98,7 @@ def echo(message):
 
 broken = App()
 broken.on_startup(lambda: 1 / 0)
+
+# With other handlers, its workers would go on receiving in the hope of their messages, and park the backlog.
+one_dependency = App()
+one_dependency.handler("dependent", dependency="api")(call_the_dependency)
