@@ -3,6 +3,7 @@
 import pytest
 
 from laneway.attempts import Action
+from laneway.backpressure import Aimd, Greedy
 from laneway.brokers.traits import SQS
 from laneway.running.result import Ending
 from laneway.worker import parking
@@ -286,3 +287,9 @@ def test_a_senders_types_make_no_backpressure_of_their_own():
     worker = world.start()
     world.run_until_empty()
     assert {job.dependency for job in worker.jobs_started} == {"handler:*"}
+
+
+@pytest.mark.parametrize(("controller", "parks"), [(Greedy, False), (Aimd, True)])
+def test_an_apps_own_controller_decides_whether_failures_may_be_an_outage(controller, parks):
+    world, worker = in_an_outage(60, lane(retryDelay="15m"), controller=controller)
+    assert (worker.parked > 0, len(world.starts) < 60) == (parks, parks)

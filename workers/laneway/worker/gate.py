@@ -189,9 +189,11 @@ class Gate:
     def record(self, job: Job, ending: Ending, now: float) -> None:
         failed, overloaded = ending is not Ending.SUCCEEDED, ending is Ending.OVERLOADED
         is_repeat = failed and not overloaded and self.has_failed_before(job)
-        if self.breaker and failed:
+        # An app's own controller that keeps to full speed is not overruled.
+        may_trip = not self.throttle.is_apps_own or self.is_limited
+        if self.breaker and failed and may_trip:
             self.breaker.failed(job.key, job.started_at, now, is_repeat=is_repeat)
-        elif self.breaker:
+        elif self.breaker and not failed:
             self.breaker.succeeded(job.started_at)
         outcome = Outcome(failed, job.started_at, now, overloaded, job.attempt, is_repeat, self.is_down)
         self.throttle.controller.record(outcome)
