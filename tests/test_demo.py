@@ -23,7 +23,7 @@ def test_a_mistake_in_the_program_makes_the_demo_miss(monkeypatch, capsys):
     from laneway_infra.stack.aws_queue_policy import QueuePolicy
 
     for_lane = QueuePolicy.for_lane
-    monkeypatch.setattr(QueuePolicy, "for_lane", lambda self, publishers, _: for_lane(self, None, publishers or []))
+    monkeypatch.setattr(QueuePolicy, "for_lane", lambda self, publishers, *_: for_lane(self, None, publishers or []))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     assert demo.demo(["permissions"], as_json=False) == 1
     assert "Missed: permissions" in capsys.readouterr().out

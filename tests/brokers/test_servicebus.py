@@ -15,6 +15,7 @@ from laneway.brokers import BrokerError, Fault, connect, servicebus_receiver
 from laneway.brokers.servicebus_link import Link
 from laneway.brokers.servicebus_retries import MAX_WAITING
 from laneway_infra.operations.dead_letters import DeadLetters
+from laneway_infra.operations.letters import Filter
 from support import lane, wait_until
 from support.servicebus import CONNECTION_VARIABLE
 from support.slow_network import SlowNetwork
@@ -320,6 +321,6 @@ def test_a_redrive_tells_apart_letters_that_share_an_id_and_a_time(jobs):
         entry.enqueued_at = 1000
 
     with DeadLetters(jobs.cloud.broker(jobs.manifest), jobs.lane, threading.Event()) as letters:
-        letters.remove([next(letters.read("a"))])
+        list(letters.remove([next(letters.take(Filter(types=["a"])))]))
 
     assert [entry.message.properties["type"] for entry in jobs.queue.dead_letters.entries.values()] == ["b"]

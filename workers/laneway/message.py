@@ -60,7 +60,7 @@ class Outgoing:
 def to_json(value: object, name: str) -> str:
     """It also takes models, dataclasses, UUIDs, dates and decimals, in the forms that pydantic reads back."""
     if isinstance(value, bytes | bytearray):  # it would arrive in quotation marks
-        raise ValueError(f"{name} is bytes; decode it, or encode binary data as base64")
+        raise ValueError(f"{name} is neither text nor JSON, but bytes; decode it, or encode binary data as base64")
     try:
         # By the fields' names, since an alias may hold for only one of writing and reading.
         text = json.dumps(to_jsonable_python(value, by_alias=False, round_trip=True), allow_nan=False)

@@ -116,7 +116,7 @@ class Publisher:
                     result.failed[position].__cause__ = answer
                 else:
                     result.sent[position] = answer
-        return result
+        return BatchResult(dict(sorted(result.sent.items())), dict(sorted(result.failed.items())))
 
     def _cause(self, error: BrokerError) -> str:
         return _CAUSES[error.fault].format(error)
