@@ -27,7 +27,7 @@ def test_a_wheel_names_its_missing_extra_and_with_it_plays_the_demo(repository, 
     advice = re.search("pip install '.*?'", refused.stderr)[0].replace("SOURCE", wheel.as_uri())
     run(shlex.split(f"{venv}/{advice}"))
 
-    assert "All 8 scenes went as expected" in run([f"{venv}/laneway", "demo"], cwd=tmp_path).stdout
+    assert "All 9 scenes went as expected" in run([f"{venv}/laneway", "demo"], cwd=tmp_path).stdout
     simulate = "simulate", "-s", f"{repository}/stacks/Pulumi.dev.yaml", "--scenario", "ratio", "--report", "page.html"
     run([f"{venv}/laneway", *simulate], cwd=tmp_path)
     assert "<svg" in (tmp_path / "page.html").read_text()
