@@ -95,25 +95,28 @@ class App:
 
     def dependency_of(self, message_type: str | None) -> str | None:
         """None where no handler takes the type. A handler that names no dependency stands for its own."""
-        handler = self._handlers.get(message_type) or self._handlers.get(None)
+        handler = self._find(message_type)
         return handler.dependency if handler else None
 
     def time_to_start(self, message_type: str | None) -> float:
         """What a job may take, at most, before its handler's timeout begins."""
-        handler = self._handlers.get(message_type) or self._handlers.get(None)
+        handler = self._find(message_type)
         return MAX_START_TIME if handler and handler.isolated else 0
 
     def handles(self, message_type: str | None) -> bool:
-        return message_type in self._handlers or None in self._handlers
+        return self._find(message_type) is not None
 
     def handler_for(self, message: Message) -> Handler:
-        if (handler := self._handlers.get(message.type, self._handlers.get(None))) is not None:
+        if (handler := self._find(message.type)) is not None:
             return handler
         if message.type is None:
             raise UnknownType("no handler takes a message with no type. Send it with one, or add a bare @app.handler")
         nearest = difflib.get_close_matches(message.type[:100].lower(), self.types, n=1, cutoff=0)
         hint = f". The nearest that has one is {nearest[0]!r}" if nearest else ""
         raise UnknownType(f"no handler takes messages of type {message.type!r:.100}{hint}")
+
+    def _find(self, message_type: str | None) -> Handler | None:
+        return self._handlers.get(message_type) or self._handlers.get(None)
 
     def _register(self, message_type: str | None, function: H, dependency: str | None, isolated: bool) -> H:
         if dependency is not None and not (isinstance(dependency, str) and re.fullmatch(DEPENDENCY_NAME, dependency)):

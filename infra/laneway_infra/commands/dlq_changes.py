@@ -7,7 +7,7 @@ import json
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -82,17 +82,17 @@ class Run:
             words.append("It did not reach the end of the queue." if self.status else "That is the limit.")
         return printable(" ".join(words))
 
-    def report(self, summary: str, facts: dict[str, object], *, as_json: bool) -> int:
+    def report(self, summary: str, facts: Mapping[str, object], *, as_json: bool) -> int:
         for words in dict.fromkeys(filter(None, [self.trouble, *doubts_about(self.queue)])):
             print(words, file=sys.stderr)
         if self._was_interrupted and not sys.stdout.isatty():
             self.pace.tell(summary)
-        account: dict[str, object] = {
+        account = {
             "complete": self.is_complete,
             "checked": self.queue.was_checked,
             "byType": self.done,
+            "copiedButNotRemoved": self.copied,
         }
-        account |= {"copiedButNotRemoved": self.copied}
         print(json.dumps({"system": str(self.target), **facts, **account}, indent=2) if as_json else summary)
         return self.status
 
@@ -137,7 +137,7 @@ def redrive(
     with closing(connect(target.manifest)) as broker:
         run = Run(target, broker, source, wanted, limit, pace)
         run.go(f"move messages {route}", None if dry_run else move)
-    facts: dict[str, object] = {"from": lane, "to": destination.name, "dryRun": dry_run, "moved": run.done.total()}
+    facts = {"from": lane, "to": destination.name, "dryRun": dry_run, "moved": run.done.total()}
     return run.report(run.summary("Would move" if dry_run else "Moved"), facts, as_json=as_json)
 
 
@@ -156,6 +156,10 @@ def discard(
         archive.keep(batch)
         return run.remove(batch)
 
+    def report(of: Run, summary: str, saved: str | None = None) -> int:
+        facts = {"lane": lane, "dryRun": dry_run, "discarded": of.done.total(), "file": saved}
+        return of.report(summary, facts, as_json=as_json)
+
     source, pace = target.manifest.lane(lane), Pace()
     purpose = f"discard the dead letters of lane {lane} of {target}"
     path = file or Path(f"dead-letters-{lane}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}.jsonl")
@@ -163,22 +167,18 @@ def discard(
         count, run = Run(target, broker, source, wanted, limit, pace), Run(target, broker, source, wanted, limit, pace)
         if dry_run:
             count.go(purpose)
-            facts: dict[str, object] = {"lane": lane, "dryRun": True, "discarded": count.done.total(), "file": None}
-            return count.report(count.summary("Would discard"), facts, as_json=as_json)
+            return report(count, count.summary("Would discard"))
         with Archive(path, broker, lane) as archive:
-            if not yes and not _is_agreed(count, purpose, path):
-                count.done.clear()
-                facts = {"lane": lane, "dryRun": False, "discarded": 0, "file": None}
-                return count.report("Nothing was discarded.", facts, as_json=as_json)
             if not yes:
+                if not _is_agreed(count, purpose, path):
+                    count.done.clear()
+                    return report(count, "Nothing was discarded.")
                 run.wanted = lambda letter: key_of(letter) in count.counted
             run.go(purpose, save_and_remove)
     if not yes:
         run.trouble = run.trouble or count.queue.shortfall  # those were not counted, and so were left
     saved = str(path) if path.exists() else None
-    facts = {"lane": lane, "dryRun": False, "discarded": run.done.total(), "file": saved}
-    where = f"\nThey are in {printable(saved)}." if saved else ""
-    return run.report(run.summary("Discarded") + where, facts, as_json=as_json)
+    return report(run, run.summary("Discarded") + (f"\nThey are in {printable(saved)}." if saved else ""), saved)
 
 
 def _is_agreed(count: Run, purpose: str, path: Path) -> bool:
