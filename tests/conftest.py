@@ -49,7 +49,7 @@ os.environ |= {
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.nodeid.startswith("tests/brokers/") and "rabbitmq" in item.name:
+        if item.nodeid.startswith("tests/brokers/") and ("rabbitmq" in item.name or "kafka" in item.name):
             item.add_marker("brokers")
         if item.nodeid.startswith(SLOW):
             item.add_marker("slow")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from laneway_infra.inputs.values import Section
     from laneway_infra.plan.explain import Setting
     from laneway_infra.plan.sizing import GroupSizing
-    from laneway_infra.stack import Stack
+    from laneway_infra.stack import Lane, Stack
 
 Site = TypeVar("Site")
 T = TypeVar("T")
@@ -75,6 +75,12 @@ class BrokerSpec(Spec):
     dead_letters_keep_age: bool = False  # the time that a message spent in its lane counts against their retention
     counts_running_jobs: bool = False  # in the backlog that a scaler reads
     retries_in_backlog: bool = False  # its count includes the messages that wait for a retry
+    partitions: Callable[[Lane], int] | None = None  # where each worker reads only its own part of a lane
+
+    @property
+    def runs_its_probe(self) -> bool:
+        """In its cloud, whatever the runtime."""
+        return self.traits.needs_probe and self.cloud is not None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,14 +202,14 @@ class PodIdentity(NamedTuple):
 
 
 class ScalerIdentity(NamedTuple):
-    """How KEDA signs in to the broker: by one of its pod identities, or with secrets."""
+    """How KEDA signs in to the broker: by one of its pod identities, with secrets, or not at all."""
 
     pod_identity: Mapping[str, Input[str]] | None = None
     secrets: Mapping[str, Input[str]] = {}  # by the trigger's parameter
 
 
 class Trigger(NamedTuple):
-    """A KEDA trigger."""
+    """A KEDA trigger. One for Prometheus asks the cluster's, unless it names another."""
 
     type: str
     metadata: Mapping[str, Input[str]]
@@ -244,6 +250,10 @@ class Runtime(Part, ABC):
 
     def alert_on(self, lane: str, rules: Sequence[Mapping[str, Any]]) -> None:
         """Hand a lane's rules to the Prometheus that it has, if it has one."""
+
+    def run_probe(self, container: Container, principal: Principal) -> Mapping[str, Any]:
+        """For a broker that has no cloud to run its probe in. Returns any outputs."""
+        raise NotImplementedError
 
 
 class Monitoring(Part, ABC, Generic[Site, T]):

@@ -56,6 +56,7 @@ BROKERS = Plugins[BrokerSpec](
         "pubsub": "gcp.pubsub",
         "servicebus": "azure.servicebus",
         "rabbitmq": "rabbitmq",
+        "kafka": "kafka",
     },
 )
 RUNTIMES = Plugins[RuntimeSpec](

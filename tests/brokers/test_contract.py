@@ -15,7 +15,7 @@ from support.plugins import TESTED
 
 BROKERS = ["memory", *TESTED]
 LEASE_IS_THE_CONNECTION = [name for name in BROKERS if name == "rabbitmq"]
-CANNOT_DELAY = [name for name in BROKERS if name == "pubsub"]
+CANNOT_DELAY = [name for name in BROKERS if name in ("pubsub", "kafka")]
 
 
 class Queue:
@@ -150,8 +150,8 @@ def test_a_dead_letter_keeps_its_content_and_gains_a_reason(queue):
     assert queue.poll(1, 3) == []
 
 
-def test_a_message_that_reaches_the_receive_limit_is_dead_lettered_by_the_broker(queue, request):
-    delay = int(request.node.callspec.id in LEASE_IS_THE_CONNECTION)  # there a plain hand-back is not counted
+def test_a_message_that_reaches_the_receive_limit_is_dead_lettered_by_the_broker(queue):
+    delay = int(queue.broker.traits.release_is_free)
     queue.send("a")
     for _ in range(queue.lane.max_receives):
         queue.broker.retry(queue.lane, {queue.receive()[0]: delay})

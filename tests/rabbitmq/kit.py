@@ -1,29 +1,13 @@
 """RabbitMQ and its runtimes, for tests/contract."""
 
-import json
 import re
-import secrets
 from types import SimpleNamespace
 
-from pulumi.runtime import Mocks
-
 from laneway_infra.stack import parse_stack
-from laneway_infra.tools.sandbox.program import run_program
-from support.programs import BaseKit, ByName
+from support.own_broker import OwnBrokerKit
+from support.programs import ByName
 
 SERVER = {"url": "amqps://mq.example.com", "vhost": "jobs"}
-
-
-class ServerMocks(Mocks):
-    def call(self, args):
-        raise AssertionError(args.token)
-
-    def new_resource(self, args):
-        made = {
-            "random:index/randomPassword:RandomPassword": {"result": secrets.token_hex(16)},
-            "kubernetes:core/v1:Secret": {"metadata": args.inputs.get("metadata", {}) | {"name": args.name}},
-        }
-        return args.name, args.inputs | made.get(args.typ, {})
 
 
 def stack_of(*lanes, **settings):
@@ -31,16 +15,8 @@ def stack_of(*lanes, **settings):
     return parse_stack("test", given | ({} if "runtime" in given else {"runtime": "none"}))
 
 
-class Kit(BaseKit):
+class Kit(OwnBrokerKit):
     broker, module, holders = "rabbitmq", SimpleNamespace(stack_of=stack_of, Declared=ByName), (":Queue",)
-    publisher, operator, worker, policy, handed_over = "orders", "oncall", "jobs-runner", None, {}
-
-    @staticmethod
-    def run(build, **options):
-        return run_program(build, ServerMocks(), **options)
-
-    def id_of(self, group):
-        return self.system.exported_identity(group)
 
     def _allowed(self, right, name):
         granted = (made.inputs for made in self.system.of("Permissions"))
@@ -69,14 +45,6 @@ class Kit(BaseKit):
         """The default exchange reaches every queue, and the others lead to the lane."""
         doors = ["amq.default", *(f"{self._name(lane.name)}.{x}" for lane in self.stack.lanes for x in ("out", "dead"))]
         return [user for door in doors for right in ("write", "configure") for user in self._allowed(right, door)]
-
-    def rules(self, lane):
-        if "alertRules" not in self.system.outputs:
-            return self.system.inputs("PrometheusRule", f"{lane}.lane")["spec"]["groups"][0]["rules"]
-        (group,) = (
-            x for x in json.loads(self.system.outputs["alertRules"])["groups"] if x["name"].endswith(f"-{lane}")
-        )
-        return group["rules"]
 
     def age_threshold(self, lane):
         (rule,) = (rule for rule in self.rules(lane) if rule["alert"] == "LanewayAge")

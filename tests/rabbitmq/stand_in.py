@@ -6,11 +6,7 @@ import pytest
 
 from laneway import Manifest
 from laneway.brokers import connect
-from support import lane
-
-
-def signed_in_as(user, password):
-    return {"LANEWAY_BROKER_USER": user, "LANEWAY_BROKER_PASSWORD": password}
+from support import lane, signed_in_as
 
 
 class RabbitCloud:

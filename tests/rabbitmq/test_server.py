@@ -12,8 +12,8 @@ import pytest
 from laneway import Outgoing
 from laneway.brokers import BrokerError, Fault
 from rabbitmq.server import Server
-from rabbitmq.stand_in import RabbitCloud, signed_in_as
-from support import lane, laneway, wait_until
+from rabbitmq.stand_in import RabbitCloud
+from support import lane, laneway, signed_in_as, wait_until
 from support.system import StandInSystem
 
 pytestmark = pytest.mark.brokers

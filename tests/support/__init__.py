@@ -34,3 +34,7 @@ def lane(name="jobs", workers=True, **keys):
 
 def address(*paths):
     return dict(zip(("queue", "dead_letter_queue", "topic", "dead_letter_topic"), paths, strict=False))
+
+
+def signed_in_as(user, password):
+    return {"LANEWAY_BROKER_USER": user, "LANEWAY_BROKER_PASSWORD": password}

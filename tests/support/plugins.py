@@ -9,7 +9,7 @@ import pytest
 from laneway_infra.registry import BROKERS, CLOUDS, RUNTIMES
 from support import PROJECT
 
-FOLDERS = {"sqs": "aws", "pubsub": "gcp", "servicebus": "azure_program", "rabbitmq": "rabbitmq"}
+FOLDERS = {"sqs": "aws", "pubsub": "gcp", "servicebus": "azure_program", "rabbitmq": "rabbitmq", "kafka": "kafka"}
 TESTED = [name for name in BROKERS.present() if (PROJECT / "tests" / FOLDERS[name] / "kit.py").exists()]
 PAIRS = [
     (broker, name)

@@ -118,7 +118,7 @@ class StandInSystem(Scripted):
         self.broker = connect(self.manifest)
         self.publisher = Publisher(self.manifest, broker=self.broker)
         self.host, self._environment = cloud.host, cloud.environment
-        self._processes = Processes(directory)
+        self._processes, self._join = Processes(directory), getattr(cloud, "join", lambda broker, lane: None)
 
     def start(self, group=None, host=None):
         """`host` stands between the worker and the stand-in."""
@@ -138,6 +138,7 @@ class StandInSystem(Scripted):
 
     def waiting(self, lane=None):
         """Takes all that is visible out of the queue."""
+        self._join(self.broker, self._lane(lane))
         return self._receive_all(self._lane(lane))
 
     def dead_letters(self, lane=None):

@@ -108,6 +108,7 @@ class Manifest(_Model):
     runtime: _Name | None = None
     region: _Name
     endpoint: _Name | None = None  # the broker's host, where a queue's name does not say
+    authentication: _Name | None = None  # the SASL mechanism that it wants
     management: _Name | None = None  # the URL of the broker's own HTTP API
     workspace: _Name | None = None  # where the logs are queried, likewise
     scope: _Name | None = None  # what holds the queues or the workers, where `name` does not say

@@ -6,12 +6,10 @@ from typing import Any
 import pulumi_kubernetes as k8s
 from pulumi import ComponentResource, CustomTimeouts, Input, Resource, ResourceOptions
 
-from laneway_infra.kubernetes.place import Place
-from laneway_infra.kubernetes.spec import PERIOD
+from laneway_infra.kubernetes.place import KEDA, PROMETHEUS, Place
 from laneway_infra.plan.sizing import GroupSizing
 
 ROLLOUT_TIME = 20 * 60
-KEDA, PROMETHEUS = "keda.sh/v1alpha1", "monitoring.coreos.com/v1"
 
 
 class Group(ComponentResource):
@@ -44,9 +42,7 @@ class Group(ComponentResource):
                 strategy=k8s.apps.v1.DeploymentStrategyArgs(
                     rolling_update=k8s.apps.v1.RollingUpdateDeploymentArgs(max_unavailable=0, max_surge="25%")
                 ),
-                template=k8s.core.v1.PodTemplateSpecArgs(
-                    metadata=k8s.meta.v1.ObjectMetaArgs(labels={**place.labels, **labels, **place.selector}), spec=pod
-                ),
+                template=place.pods(pod, labels),
             ),
             opts=ResourceOptions(
                 parent=self, depends_on=after, custom_timeouts=CustomTimeouts(create=wait, update=wait, delete=wait)
@@ -60,11 +56,7 @@ class Group(ComponentResource):
             name, metadata=place.metadata(), spec=budget, opts=ResourceOptions(parent=self)
         )
 
-        scraping = {
-            "selector": {"matchLabels": place.selector},
-            "podMetricsEndpoints": [{"port": "metrics", "interval": f"{PERIOD}s"}],
-        }
-        place.custom(name, PROMETHEUS, "PodMonitor", scraping, self)
+        place.scrape(name, self)
         place.custom(name, PROMETHEUS, "PrometheusRule", {"groups": [{"name": place.name, "rules": rules}]}, self)
         # KEDA's webhook refuses one whose Deployment is not there yet.
         place.custom(name, KEDA, "ScaledObject", scaling, self, self.deployment)

@@ -7,8 +7,10 @@ from typing import Any, Self
 import pulumi_kubernetes as k8s
 from pulumi import Input, Output, Resource, ResourceOptions
 
+from laneway_infra.kubernetes.spec import PERIOD
 from laneway_infra.names import dns_label
 
+KEDA, PROMETHEUS = "keda.sh/v1alpha1", "monitoring.coreos.com/v1"
 MAX_NAME_LENGTH = 52  # a label takes 63 characters, and KEDA puts keda-hpa- before this one
 
 
@@ -38,6 +40,15 @@ class Place:
     ) -> Resource:
         options = ResourceOptions(parent=parent, depends_on=after)
         return k8s.apiextensions.CustomResource(name, api_version, kind, spec, self.metadata(), opts=options)
+
+    def scrape(self, name: str, parent: Resource) -> None:
+        endpoint = {"port": "metrics", "interval": f"{PERIOD}s"}
+        spec = {"selector": {"matchLabels": self.selector}, "podMetricsEndpoints": [endpoint]}
+        self.custom(name, PROMETHEUS, "PodMonitor", spec, parent)
+
+    def pods(self, pod: k8s.core.v1.PodSpecArgs, labels: Mapping[str, Input[str]]) -> k8s.core.v1.PodTemplateSpecArgs:
+        metadata = k8s.meta.v1.ObjectMetaArgs(labels={**self.labels, **labels, **self.selector})
+        return k8s.core.v1.PodTemplateSpecArgs(metadata=metadata, spec=pod)
 
 
 def object_name(text: str) -> str:

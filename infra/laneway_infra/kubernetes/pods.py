@@ -46,12 +46,41 @@ def store(name: str, values: Mapping[str, Input[str]], place: Place, opts: Resou
 def pod_spec(
     sizing: GroupSizing, container: Container, secrets: Mapping[str, Input[str]], place: Place
 ) -> core.PodSpecArgs:
-    stack = sizing.stack
-    return core.PodSpecArgs(
+    return _pod(
+        sizing.stack,
         service_account_name=place.name,
         containers=[_worker(sizing, container, secrets)],
         init_containers=[_sidecar(sidecar) for sidecar in sizing.workers.sidecars] or None,
         termination_grace_period_seconds=sizing.stop_timeout + TIME_FOR_SIDECARS,
+        topology_spread_constraints=[
+            core.TopologySpreadConstraintArgs(
+                topology_key="topology.kubernetes.io/zone",
+                max_skew=1,
+                when_unsatisfiable="ScheduleAnyway",  # a worker in a crowded zone is better than none
+                label_selector=k8s.meta.v1.LabelSelectorArgs(match_labels=place.selector),
+            )
+        ],
+    )
+
+
+def probe_spec(stack: Stack, container: Container, secrets: Mapping[str, Input[str]]) -> core.PodSpecArgs:
+    image = stack.image or next(group.image for group in stack.groups.values())
+    probe = core.ContainerArgs(
+        name="probe",
+        image=as_input(image),
+        command=list(container.command),
+        env=_variables({**container.variables, METRICS_ADDRESS_VARIABLE: f"0.0.0.0:{METRICS_PORT}"}, secrets),
+        ports=[core.ContainerPortArgs(name="metrics", container_port=METRICS_PORT)],
+        resources=core.ResourceRequirementsArgs(requests={"cpu": "50m", "memory": "128Mi"}, limits={"memory": "1Gi"}),
+        readiness_probe=core.ProbeArgs(http_get=core.HTTPGetActionArgs(port="metrics", path="/metrics")),
+        volume_mounts=[_SCRATCH],
+        security_context=_RESTRICTED,
+    )
+    return _pod(stack, containers=[probe], automount_service_account_token=False)
+
+
+def _pod(stack: Stack, **more: Any) -> core.PodSpecArgs:
+    return core.PodSpecArgs(
         security_context=core.PodSecurityContextArgs(
             run_as_non_root=True,
             run_as_user=USER,
@@ -63,14 +92,7 @@ def pod_spec(
         image_pull_secrets=[core.LocalObjectReferenceArgs(name=name) for name in cluster_of(stack).image_pull_secrets]
         or None,
         node_selector={"kubernetes.io/arch": stack.architecture},
-        topology_spread_constraints=[
-            core.TopologySpreadConstraintArgs(
-                topology_key="topology.kubernetes.io/zone",
-                max_skew=1,
-                when_unsatisfiable="ScheduleAnyway",  # a worker in a crowded zone is better than none
-                label_selector=k8s.meta.v1.LabelSelectorArgs(match_labels=place.selector),
-            )
-        ],
+        **more,
     )
 
 

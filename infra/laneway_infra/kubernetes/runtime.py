@@ -9,10 +9,11 @@ from pulumi import Input, Output, Resource
 from laneway_infra.contracts import Container, Context, ForPods, PodIdentity, Principal, Queues, Runtime, ServiceAccount
 from laneway_infra.kubernetes.account import Account
 from laneway_infra.kubernetes.formula import counted_lanes
-from laneway_infra.kubernetes.group import KEDA, PROMETHEUS, Group
-from laneway_infra.kubernetes.place import Place, object_name
-from laneway_infra.kubernetes.pods import pod_spec, store, store_secrets
+from laneway_infra.kubernetes.group import Group
+from laneway_infra.kubernetes.place import KEDA, PROMETHEUS, Place, object_name
+from laneway_infra.kubernetes.pods import pod_spec, probe_spec, store, store_secrets
 from laneway_infra.kubernetes.preflight import checked_namespace
+from laneway_infra.kubernetes.probe import Probe
 from laneway_infra.kubernetes.rules import group_rules
 from laneway_infra.kubernetes.scaling import scaled_object
 from laneway_infra.kubernetes.spec import cluster_of
@@ -78,9 +79,11 @@ class Kubernetes(Runtime):
             self._context.child,
             pod=pod_spec(group, container, secrets, place),
             labels=identity.labels,
-            scaling=scaled_object(group, self._broker, self._place.name, series, place),
+            scaling=scaled_object(
+                group, self._broker, self._place.name if self._authentication else None, series, place
+            ),
             rules=group_rules(group, series),
-            after=[account, identity.principal.holder, self._authentication, *after],
+            after=[account, identity.principal.holder, *self._authentication, *after],
         )
         return Output.concat(place.namespace, "/", place.name)
 
@@ -89,15 +92,24 @@ class Kubernetes(Runtime):
         spec = {"groups": [{"name": place.name, "rules": rules}]}
         place.custom(f"{self._context.name_of(lane)}.lane", PROMETHEUS, "PrometheusRule", spec, self._context.parent)
 
-    def _let_keda_count(self, keda: ServiceAccount) -> Resource:
+    def run_probe(self, container: Container, principal: Principal) -> dict[str, Any]:
+        context, name, place = self._context, f"{self._context.name}.probe", self._place.of("lanes.probe")
+        secrets = store(f"{name}-sign-in", principal.secrets, place, context.child)
+        container = container._replace(variables={**container.variables, **principal.variables})
+        Probe(name, probe_spec(context.stack, container, secrets), place, context.parent, principal.holder)
+        return {}
+
+    def _let_keda_count(self, keda: ServiceAccount) -> list[Resource]:
         context, identity = self._context, self._broker.scaler(keda)
+        if not any(identity):
+            return []
         references = store(f"{context.name}-keda", identity.secrets, self._place, context.child)
         secrets = [
             {"parameter": key, "key": key, "name": Output.from_input(reference).apply(lambda known: named_by(known)[0])}
             for key, reference in references.items()
         ]
         spec = {"podIdentity": identity.pod_identity, "secretTargetRef": secrets or None}
-        return self._place.custom(context.name, KEDA, "TriggerAuthentication", spec, context.parent)
+        return [self._place.custom(context.name, KEDA, "TriggerAuthentication", spec, context.parent)]
 
     def _as_keda_counts(self, lane: str) -> dict[str, Output[str]]:
         for group in self._context.stack.groups:

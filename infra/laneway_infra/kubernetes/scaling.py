@@ -15,7 +15,7 @@ from laneway_infra.prometheus.series import Series
 
 
 def scaled_object(
-    sizing: GroupSizing, broker: ForPods[Any, Any], authentication: Input[str], series: Series, place: Place
+    sizing: GroupSizing, broker: ForPods[Any, Any], authentication: Input[str] | None, series: Series, place: Place
 ) -> dict[str, Any]:
     workers, runtime = sizing.workers, sizing.runtime
     behavior = {
@@ -39,11 +39,14 @@ def scaled_object(
 
 
 def _triggers(
-    sizing: GroupSizing, broker: ForPods[Any, Any], authentication: Input[str], series: Series, place: Place
+    sizing: GroupSizing, broker: ForPods[Any, Any], authentication: Input[str] | None, series: Series, place: Place
 ) -> Iterator[dict[str, Any]]:
+    server = as_input(cluster_of(sizing.stack).prometheus)
+    signing_in = {} if authentication is None else {"authenticationRef": {"name": authentication}}
     for name, lane in counted_lanes(sizing).items():
-        trigger = broker.backlog(lane.lane.name)
-        yield {"name": name, **trigger._asdict(), "authenticationRef": {"name": authentication}}
+        kind, metadata = broker.backlog(lane.lane.name)
+        defaults = {"serverAddress": server} if kind == "prometheus" else {}
+        yield {"name": name, "type": kind, "metadata": {**defaults, **metadata}, **signing_in}
 
     queries = {
         "busy": series.of_group("sum", "laneway_utilisation"),
@@ -51,7 +54,6 @@ def _triggers(
         "backoff": series.of_group("avg", "laneway_backoff"),
         **({"shared": series.of_group("avg", "laneway_shared_backoff")} if sizing.shared_lanes else {}),
     }
-    server = as_input(cluster_of(sizing.stack).prometheus)
     for name, query in queries.items():
         yield {
             "name": name,

@@ -75,7 +75,7 @@ def _problems(stack: Stack) -> Iterator[Problem]:
         yield Problem(("kubernetes", "issuer"), words)
     elif issuer and not stack.broker_spec.needs_issuer:
         yield Problem(("kubernetes", "issuer"), f"would be ignored with {stack.broker}. Leave it out.")
-    if not stack.broker_spec.traits.needs_probe:  # otherwise these are the probe's
+    if not stack.broker_spec.runs_its_probe:  # otherwise these are the probe's
         yield from (Problem((key,), _UNUSED) for key in stack.given_among("network", "logRetention"))
 
 

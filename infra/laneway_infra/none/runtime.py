@@ -31,9 +31,7 @@ class External(Runtime):
     def run(self, group: GroupSizing, container: Container, after: Sequence[Any]) -> None:
         principal = self._principals[group.name]
         self._workers[group.name] = {
-            "identity": principal.id,
-            "command": list(container.command),
-            "environment": {**container.variables, **principal.variables},
+            **_to_start(container, principal),
             "secrets": dict(principal.secrets)
             | {
                 name: as_input(secret) if isinstance(secret, str) else as_secret(secret)
@@ -43,3 +41,11 @@ class External(Runtime):
             "min": group.workers.min,
             "max": group.workers.max,
         }
+
+    def run_probe(self, container: Container, principal: Principal) -> dict[str, Any]:
+        return {"probe": {**_to_start(container, principal), "secrets": dict(principal.secrets)}}
+
+
+def _to_start(container: Container, principal: Principal) -> dict[str, Any]:
+    variables = {**container.variables, **principal.variables}
+    return {"identity": principal.id, "command": list(container.command), "environment": variables}

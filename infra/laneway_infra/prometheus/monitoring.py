@@ -18,6 +18,7 @@ class Counts(NamedTuple):
 
     held: str  # waiting, running or parked
     dead_letters: str
+    age: str | None = None  # of the oldest of those held, where it is measured
 
 
 class Counted(Protocol):
@@ -39,7 +40,8 @@ class Prometheus(Monitoring[None, Counted]):
         if stack.runtime_spec.draws_group_alarms:  # it has the rules now, and draws the dashboard too
             return {"alarmChannels": {}, "dashboard": unique_name}
         backlogs = {
-            name: {"held": f"max({held})", "dead letters": f"max({dead})"} for name, (held, dead) in counts.items()
+            name: {"held": f"max({each.held})", "dead letters": f"max({each.dead_letters})"}
+            for name, each in counts.items()
         }
         dashboard = dashboard_json(stack, series, backlogs, unique_name)
         return {"alarmChannels": {}, "dashboard": dashboard, "alertRules": Output.json_dumps({"groups": groups})}
@@ -48,11 +50,14 @@ class Prometheus(Monitoring[None, Counted]):
 def _condition(alarm: Alarm, counts: Counts) -> str:
     held, seconds = counts.held, int(alarm.threshold)
     match alarm.kind:
+        case "age" | "expiry" if counts.age:
+            return f"max({counts.age}) > {seconds}"
         case "age" | "expiry":
             # A lane is first in, first out. If it held more then than have left since, one of those is still there.
             window = f"[{max(seconds, SCRAPES)}s]"
             left = f'{seconds} * sum(rate(laneway_jobs_total{{LANE,outcome!="deferred"}}{window})) or vector(0)'
-            return f"max({held} offset {seconds}s) > ({left}) and max(min_over_time({held}{window})) > 0"
+            behind = f"max({held} offset {seconds}s) > ({left}) and max(min_over_time({held}{window})) > 0"
+            return f"{behind} or max(laneway_parked_age_seconds{{LANE}}) > {seconds}"  # other types overtake those
         case "stalled":
             # When every job fails, the messages wait for their retries in other queues.
             ended = f"sum(rate(laneway_jobs_total{{LANE,outcome%s}}[{SCRAPES}s])) > 0"
@@ -71,5 +76,5 @@ def _unseen(sizing: LaneSizing) -> Alarm:
         0,
         5,
         f"Lane {sizing.lane.name} of {sizing.stack.name} has had no count in Prometheus for 5 minutes, so its other "
-        "alarms cannot fire. Check that the broker is up, and that Prometheus scrapes its figures for each queue.",
+        "alarms cannot fire. Check that the broker is up, and that Prometheus scrapes its figures, or its probe.",
     )

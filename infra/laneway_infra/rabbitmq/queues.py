@@ -10,13 +10,13 @@ import pulumi_rabbitmq as rabbitmq
 from pulumi import ComponentResource, Input, Output, Resource, ResourceOptions
 from pulumi_random import RandomPassword
 
-from laneway import LanewayError
 from laneway.manifest import PASSWORD_VARIABLE, USER_VARIABLE
 from laneway_infra.contracts import Context, Principal, Queues
 from laneway_infra.plan.sizing import lane_sizings
 from laneway_infra.prometheus.monitoring import Counts
 from laneway_infra.rabbitmq.lane import Lane
 from laneway_infra.rabbitmq.spec import server_of
+from laneway_infra.stack.no_cloud import user_name
 
 
 class LaneAccess(ComponentResource):
@@ -87,7 +87,7 @@ class RabbitMq(Queues):
         unique_name: Input[str],
     ) -> dict[str, LaneAccess]:
         stack = self._context.stack
-        listed = {lane: list(map(_plain, users or ())) for lane, users in publishers.items()}
+        listed = {lane: list(map(user_name, users or ())) for lane, users in publishers.items()}
         read: defaultdict[str, set[str]] = defaultdict(set)
         write: defaultdict[str, set[str]] = defaultdict(set)
         for key, lane in self.lanes.items():
@@ -96,11 +96,11 @@ class RabbitMq(Queues):
             for user in (
                 *senders,
                 *stack.operators,
-                *(_plain(workers[group].id) for group in stack.groups_publishing(key)),
+                *(user_name(workers[group].id) for group in stack.groups_publishing(key)),
             ):
                 write[user] |= {lane.inbox, lane.later}
             for group in stack.groups_serving(key):
-                read[_plain(workers[group].id)].add(lane.name)
+                read[user_name(workers[group].id)].add(lane.name)
             for user in stack.operators:
                 read[user].add(lane.dead)
         permissions = [self.permit(user, read[user], write[user]) for user in sorted({*read, *write})]
@@ -109,11 +109,3 @@ class RabbitMq(Queues):
 
 def _only(names: Iterable[str]) -> str:
     return f"^({listed})$" if (listed := "|".join(map(re.escape, sorted(names)))) else "^$"
-
-
-def _plain(user: Input[str]) -> str:
-    if not isinstance(user, str):
-        raise LanewayError(
-            "A publisher is an output, but a RabbitMQ user's permissions are named after it. Give its name."
-        )
-    return user

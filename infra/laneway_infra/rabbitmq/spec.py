@@ -1,6 +1,5 @@
 """Where the server is, and what RabbitMQ cannot do."""
 
-import re
 from collections.abc import Iterator
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -13,7 +12,7 @@ from laneway_infra.durations import DAY, MINUTE
 from laneway_infra.inputs.problems import Problem
 from laneway_infra.inputs.values import Section, error_without_value, matching
 from laneway_infra.stack import Stack
-from laneway_infra.stack.pending import pending_in
+from laneway_infra.stack.no_cloud import USER_CHECKS, unscraped_groups
 from laneway_infra.stack.rules import refuse
 
 _HOST = r"://[\w.-]+(:\d{1,5})?"
@@ -64,19 +63,8 @@ def _warnings(stack: Stack) -> Iterator[Problem]:
             yield Problem(
                 ("rabbitmq", key), "sends passwords with no TLS. Use it only on a network that encrypts.", url
             )
-    if not stack.runtime_spec.scaler:
-        for at in (at for at, group in stack.groups_by_place.items() if not group.metrics_port):
-            yield Problem((*at, "metricsPort"), "is not set, and the lanes' alarms need the workers' figures. Set it.")
+    yield from unscraped_groups(stack)
 
-
-_USER = refuse(
-    "is not a user's name. Use letters, digits and ._@-.",
-    lambda name: not re.fullmatch(r"\w[\w.@-]{0,199}", name, re.ASCII),
-)
-_PLAIN_USERS = refuse(
-    "has an output, but a user's permissions are named after it. Write plain values.",
-    lambda users: any(pending_in(users)),
-)
 
 SPEC = BrokerSpec(
     build="rabbitmq.queues:RabbitMq",
@@ -96,8 +84,7 @@ SPEC = BrokerSpec(
     counts_running_jobs=True,
     keys={"": ServerKeys},
     checks={
-        **dict.fromkeys(["publisher", "operator", "worker"], _USER),
-        **dict.fromkeys(["operators", "lanes.publishers"], _PLAIN_USERS),
+        **USER_CHECKS,
         "lanes.lease": refuse(
             "has no meaning on RabbitMQ, where a message is held until its connection ends. Leave it out."
         ),

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, PrivateAttr, SecretStr, ValidationInfo, field_validator
+from pydantic import Field, PrivateAttr, SecretStr, ValidationInfo, field_validator, model_validator
 
 from laneway_infra.contracts import BrokerSpec, CloudSpec, RuntimeSpec, Spec
 from laneway_infra.durations import DAY, HOUR, format_duration
 from laneway_infra.inputs.problems import Location, Problem
-from laneway_infra.inputs.values import AnyCase, Several, duration, error_without_value, matching
+from laneway_infra.inputs.values import AnyCase, Several, duration, error_without_value, is_given, matching
 from laneway_infra.registry import BROKERS, CLOUDS, RUNTIMES
 from laneway_infra.stack import fields
 from laneway_infra.stack.cron import Cron
@@ -19,6 +19,8 @@ from laneway_infra.stack.rules import StackSection, at_most, rules_of
 from laneway_infra.stack.workers import Workers
 
 T = TypeVar("T")
+
+RETENTION = 10 * DAY
 
 
 class Lane(StackSection):
@@ -31,7 +33,7 @@ class Lane(StackSection):
         None, description="The name it was first deployed under. Its resources keep that one, so the key stays."
     )
     retention: Annotated[float, duration(HOUR, 365 * DAY)] = Field(
-        10 * DAY, description="How long a message is kept. After that most brokers delete it."
+        RETENTION, description="How long a message is kept. After that most brokers delete it. On Kafka, 6d at most."
     )
     target_wait: Annotated[float, duration(0.1, 13 * DAY)] = Field(
         description="How long a message may wait, such as 30s."
@@ -68,6 +70,19 @@ class Lane(StackSection):
     def resource_name(self) -> str:
         """A rename leaves it alone, and so replaces nothing."""
         return self.formerly or self.name
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_longer_than_the_broker_keeps(cls, data: Any, info: ValidationInfo) -> Any:
+        broker = rules_of(info).broker
+        if (
+            isinstance(data, dict)
+            and not is_given(data.get("retention"))
+            and broker
+            and broker.max_retention < RETENTION
+        ):
+            return data | {"retention": format_duration(broker.max_retention)}
+        return data
 
     @field_validator("retention")
     @classmethod
@@ -229,7 +244,7 @@ class Stack(StackSection):
     def needs_image(self) -> bool:
         """For the probe, or for a group that has none of its own."""
         for_a_group = self.runtime_spec.scaler is not None and not all(group.image for group in self.groups.values())
-        return for_a_group or self.broker_spec.traits.needs_probe
+        return for_a_group or self.broker_spec.runs_its_probe
 
     @property
     def region(self) -> str | None:

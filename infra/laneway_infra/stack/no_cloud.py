@@ -1,8 +1,18 @@
-"""What stands for the cloud of a stack whose broker needs none."""
+"""What stands for the cloud of a stack whose broker needs none, and the rules that such brokers share."""
 
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from laneway import LanewayError
 from laneway_infra.contracts import CloudSpec
+from laneway_infra.inputs.problems import Problem
+from laneway_infra.stack.pending import pending_in
 from laneway_infra.stack.references import SECRET_REFERENCE
 from laneway_infra.stack.rules import refuse
+
+if TYPE_CHECKING:
+    from laneway_infra.stack.model import Stack
 
 _ONLY_IN_A_CLOUD = "policies", "lanes.workers.policies", "tags", "kmsKey", "network"
 _RECIPIENTS = "notify", "lanes.notify", "lanes.inform"
@@ -21,3 +31,30 @@ NO_CLOUD = CloudSpec(
         "secret": refuse("is not a reference like secret:NAME/KEY", lambda text: not SECRET_REFERENCE.fullmatch(text)),
     },
 )
+
+_USER = refuse(
+    "is not a user's name. Use letters, digits and ._@-.",
+    lambda name: not re.fullmatch(r"\w[\w.@-]{0,199}", name, re.ASCII),
+)
+_PLAIN_USERS = refuse(
+    "has an output, but a user's permissions are named after it. Write plain values.",
+    lambda users: any(pending_in(users)),
+)
+
+USER_CHECKS = {
+    **dict.fromkeys(["publisher", "operator", "worker"], _USER),
+    **dict.fromkeys(["operators", "lanes.publishers"], _PLAIN_USERS),
+}
+
+
+def user_name(user: object) -> str:
+    """For one that a Pulumi program adds, which has passed no check."""
+    if not isinstance(user, str):
+        raise LanewayError("A publisher is an output, but a user's permissions are named after it. Give its name.")
+    return user
+
+
+def unscraped_groups(stack: "Stack") -> Iterator[Problem]:
+    for at, group in () if stack.runtime_spec.scaler else stack.groups_by_place.items():
+        if not group.metrics_port:
+            yield Problem((*at, "metricsPort"), "is not set, and the lanes' alarms need the workers' figures. Set it.")

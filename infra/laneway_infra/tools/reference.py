@@ -16,6 +16,7 @@ _SECTIONS = {
     "Dependency": "laneway:dependencies.NAME",
     "Network": "laneway:network",
     "Server": "laneway:rabbitmq",
+    "Kafka": "laneway:kafka",
     "Cluster": "laneway:kubernetes",
 }
 

@@ -158,6 +158,9 @@ class Broker(ABC):
         ours = REASON_ATTRIBUTE, ORIGINAL_ID_ATTRIBUTE
         return delivery.message.body, {k: v for k, v in delivery.message.attributes.items() if k not in ours}
 
+    def stop_receiving(self) -> None:  # noqa: B027
+        """The worker has begun to drain, and will only settle what it holds."""
+
     def close(self) -> None:  # noqa: B027
         """Give up whatever is still held, and the connections."""
 
@@ -200,6 +203,11 @@ class Broker(ABC):
 def _allowed_delay(message: Outgoing, lane: LaneManifest, traits: Traits) -> float:
     if (delay := message.delay_in_seconds) <= (lane.max_delay or traits.max_delay):
         return delay
+    if not (lane.max_delay or traits.has_scheduler):
+        limit = (
+            f"holds one back for {traits.max_delay:,.0f} s at most" if traits.max_delay else "cannot delay a message"
+        )
+        raise ValueError(f"the delay is {delay:,.0f} s, and this broker {limit}; keep it elsewhere until it is due")
     if lane.max_delay:
         limit = f"the lane's maxDelay is {lane.max_delay:,.0f} s; raise that"
     elif traits.max_delay:

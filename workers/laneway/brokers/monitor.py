@@ -24,6 +24,9 @@ class Reading:
     missing: str = ""
 
 
+FROM_WORKERS = Reading(missing="only the workers know it, and this stack names no Prometheus that scrapes them")
+
+
 @dataclass(frozen=True)
 class LaneStatus:
     depth: Reading

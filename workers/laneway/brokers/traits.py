@@ -13,6 +13,8 @@ class Traits:
     most_attributes: int = 1000  # on one message
     longest_lease: int = 600  # that a renewal may ask for; 0 where it cannot choose
     max_delay: float = 365 * 24 * 3600  # that it can hold a new message back by itself
+    has_scheduler: bool = False  # its cloud can hold one for longer, on a lane with a `max_delay`
+    release_is_free: bool = False  # a message that is handed back with no delay keeps its count of attempts
     dead_letter_retention: float | None = None  # the longest that it allows; None where they never expire
     needs_probe: bool = False  # it has no metric for a message's age, so its module `probe` measures that
     extra: str = ""  # of the package, with its client library

@@ -35,21 +35,12 @@ class Prometheus:
         }
         self._type_backoff = Gauge("laneway_type_backoff", "That of the type's dependency", by_type)
         self._type_parked = Gauge("laneway_type_parked", "Messages that are parked", by_type)
+        self._parked_age = Gauge("laneway_parked_age_seconds", "The wait of the oldest parked message", by_lane)
         for lane in group.serves:  # `increase` would miss the first event of a series that did not start at 0
             for metric in self._wait, self._job_time, self._dead:
                 metric.labels(*self._own, lane)
             for ending in Ending:
                 self._jobs.labels(*self._own, lane, ending.name.lower())
-
-    def serve(self, address: str) -> None:
-        host, _, port = address.rpartition(":")
-        try:
-            start_http_server(int(port), host.strip("[]") or "0.0.0.0")
-        except (OSError, ValueError, OverflowError) as error:
-            raise LanewayError(
-                f"Cannot serve metrics on {address!r:.100} ({error}). "
-                f"Set {METRICS_ADDRESS_VARIABLE} to a free port, as in 9100 or 127.0.0.1:9100."
-            ) from None
 
     def started(self, lane: str, waited: float, sender: str) -> None:
         self._wait.labels(*self._own, lane).observe(waited)
@@ -65,6 +56,10 @@ class Prometheus:
         for level, gauge in self._levels.items():
             gauge.set(levels.get(level, 0))
 
+    def parked_for(self, ages: Mapping[str, float]) -> None:
+        for lane, age in ages.items():
+            self._parked_age.labels(*self._own, lane).set(age)
+
     def counted_by_type(self, reports: Iterable[tuple[str, str, Mapping[str, float]]], seconds: float) -> None:
         self._type_backoff.clear()
         self._type_parked.clear()
@@ -73,3 +68,14 @@ class Prometheus:
                 counter.labels(*self._own, lane, kind).inc(figures[figure])
             self._type_backoff.labels(*self._own, lane, kind).set(figures["TypeBackoff"])
             self._type_parked.labels(*self._own, lane, kind).set(round(figures["ParkedSeconds"] / seconds))
+
+
+def serve(address: str) -> None:
+    host, _, port = address.rpartition(":")
+    try:
+        start_http_server(int(port), host.strip("[]") or "0.0.0.0")
+    except (OSError, ValueError, OverflowError) as error:
+        raise LanewayError(
+            f"Cannot serve metrics on {address!r:.100} ({error}). "
+            f"Set {METRICS_ADDRESS_VARIABLE} to a free port, as in 9100 or 127.0.0.1:9100."
+        ) from None

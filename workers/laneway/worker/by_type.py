@@ -41,5 +41,12 @@ class ByType:
             yield lane, name, {figure: round(value, 4) for figure, value in figures.items()}
         self._figures.clear()
 
+    def parked_ages(self, now: float) -> dict[str, float]:
+        """The oldest in each lane. The delays before a retry are no part of its wait."""
+        return {
+            lane: now - min((x.delivery.sent_at if x.attempt == 1 else x.received_at for x in each.parked), default=now)
+            for lane, each in self._buffers.items()
+        }
+
     def _name_of(self, message: Message) -> str:
         return kind if (kind := message.type or "") in self._types else OTHER

@@ -113,6 +113,7 @@ def _metrics(manifest: Manifest, group: GroupManifest, streams: Streams) -> Metr
     emit = partial(emit_embedded_metrics, streams.write_line) if is_for_cloudwatch else log_metrics
     prometheus = None
     if address := os.environ.get(METRICS_ADDRESS_VARIABLE):
-        prometheus = import_extra("laneway.telemetry.prometheus", "prometheus").Prometheus(manifest.name, group)
-        prometheus.serve(address)
+        module = import_extra("laneway.telemetry.prometheus", "prometheus")
+        prometheus = module.Prometheus(manifest.name, group)
+        module.serve(address)
     return Metrics(group, partial(emit, manifest.name), clock(), prometheus)

@@ -126,6 +126,7 @@ class Metrics:
         by_type = list(self._by_type.take(seconds, self._sampled_at)) if self._by_type and seconds > 0 else []
         if self._prometheus:
             self._prometheus.counted_by_type(by_type, seconds)
+            self._prometheus.parked_for(self._by_type.parked_ages(self._sampled_at) if self._by_type else {})
         for lane, kind, figures in by_type:
             yield Report({"Lane": lane, "Type": as_dimension(kind)}, figures)
 

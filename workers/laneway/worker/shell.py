@@ -79,6 +79,7 @@ class Worker:
     def _stop(self, now: float) -> None:
         log.info("stopping now" if self._core.is_draining else "draining")
         self._core.stop(now)
+        self._broker.stop_receiving()
         self._on_drain()
 
     def _carry_out(self, effects: list[Job | Poll | Call]) -> None:

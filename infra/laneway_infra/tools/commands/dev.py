@@ -66,7 +66,8 @@ def _warn_of_differences(stack: Stack) -> None:
     if stack.broker != "sqs":
         console.print(f"The sandbox runs these lanes on its stand-in for SQS, not on {stack.broker}.", style="yellow")
     if not stack.broker_spec.traits.max_delay and not all(lane.max_delay for lane in stack.lanes):
-        console.print(f"On {stack.broker} any delay needs the lane's maxDelay. Here 15 minutes pass.", style="yellow")
+        fate = "needs the lane's maxDelay" if stack.broker_spec.max_delay else "is refused"
+        console.print(f"On {stack.broker} any delay {fate}. Here 15 minutes pass.", style="yellow")
     if secrets := sorted({*stack.secrets, *(name for group in stack.groups.values() for name in group.secrets)}):
         console.print(
             f"Secrets are not read. Export in this shell what you need of {', '.join(secrets)}.", style="yellow"

@@ -2,10 +2,11 @@
 
 import heapq
 from array import array
-from collections import OrderedDict, deque
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections import OrderedDict
+from collections.abc import Mapping
+from itertools import islice
 from random import Random
+from typing import Protocol
 
 from laneway.attempts import Action
 from laneway.brokers.base import BrokerError, Delivery, Failures, Fault
@@ -14,26 +15,16 @@ from laneway.running.result import Result
 from laneway.worker.leases import RENEWALS, Call
 from laneway.worker.polling import Poll
 from laneway_infra.plan.sizing import LaneSizing
+from laneway_infra.tools.simulation.backlog import Backlog, Partition, PartitionedBacklog, Received
 from laneway_infra.tools.simulation.clock import Clock
 from laneway_infra.tools.simulation.flow import Counts, Flow
 
 ROUND_TRIP = 0.01  # of any call, as within one region
 _LEASE_LOST = BrokerError(Fault.INVALID, "the lease has run out")
 
-Answer = Callable[[Poll, list[Delivery]], None]
 
-
-@dataclass(eq=False, slots=True)
-class Received:
-    id: str
-    flow: Flow
-    sent_at: float
-    first_received_at: float
-    poisoned: bool
-    receives: int = 0
-
-    def __lt__(self, other: "Received") -> bool:
-        return self.sent_at < other.sent_at
+class Receiver(Protocol):
+    def received(self, poll: Poll, deliveries: list[Delivery]) -> None: ...
 
 
 class SimulatedLane:
@@ -46,26 +37,32 @@ class SimulatedLane:
         self._clock, self._random = clock, random
         self._receive_limit, self._receives_in_age = sizing.receive_limit, sizing.broker.retries_in_age + 1
         self._next_id = 0
-        self._unreceived: deque[tuple[float, Flow]] = deque()  # and when each was sent
-        self._returned: list[Received] = []  # a heap
+        partitions = sizing.broker.partitions
+        self._backlog = PartitionedBacklog(partitions(sizing.lane), random) if partitions else Backlog()
         self._leases: dict[Delivery, float] = {}  # when each runs out
         self._unstarted: OrderedDict[Received, None] = OrderedDict()  # these two are oldest first
         self._in_age_metric: OrderedDict[Received, None] = OrderedDict()
-        self._polls: dict[Poll, Answer] = {}
+        self._polls: dict[Poll, Receiver] = {}
 
     # What producers and workers do
 
     def send(self, flow: Flow) -> None:
         flow.counts.sent += 1
-        self._unreceived.append((self._clock.now, flow))
-        self._show()
+        (partition := self._backlog.any_partition()).unreceived.append((self._clock.now, flow))
+        self.visible += 1
+        self._offer(partition)
 
-    def poll(self, poll: Poll, answer: Answer) -> None:
-        if deliveries := self._lease(poll):
-            self._clock.at(self._clock.now + ROUND_TRIP, answer, poll, deliveries)
+    def poll(self, poll: Poll, worker: Receiver) -> None:
+        if deliveries := self._lease(poll, worker):
+            self._clock.at(self._clock.now + ROUND_TRIP, worker.received, poll, deliveries)
         else:
-            self._polls[poll] = answer
+            self._polls[poll] = worker
             self._clock.at(self._clock.now + poll.wait, self._end_poll, poll)
+
+    def leave(self, worker: Receiver) -> None:
+        self._backlog.leave(worker)
+        for partition in filter(None, self._backlog.partitions if self.sizing.broker.partitions else ()):
+            self._offer(partition)
 
     def start(self, delivery: Delivery) -> tuple[float, Result]:
         """How long the job takes, and how it ends."""
@@ -89,7 +86,7 @@ class SimulatedLane:
             elif call.action in RENEWALS:
                 self._leases[delivery] = now + call.lane.lease
             elif call.action is Action.RETRY:
-                self._clock.at(now + settlement.delay, self._come_back, delivery.receipt)
+                self._retry(delivery.receipt, settlement.delay)
             else:
                 self._dead_letter(delivery.receipt)
         return failures
@@ -102,11 +99,12 @@ class SimulatedLane:
         for delivery in [delivery for delivery, runs_out_at in self._leases.items() if runs_out_at <= now]:
             del self._leases[delivery]
             self._come_back(delivery.receipt)
-        while self._unreceived and now - self._unreceived[0][0] > self.sizing.lane.retention:
-            sent_at, flow = self._unreceived.popleft()
-            self._note_wait(flow, sent_at)
-            flow.counts.expired += 1
-            self.visible -= 1
+        for unreceived in (partition.unreceived for partition in self._backlog.partitions):
+            while unreceived and now - unreceived[0][0] > self.sizing.lane.retention:
+                sent_at, flow = unreceived.popleft()
+                self._note_wait(flow, sent_at)
+                flow.counts.expired += 1
+                self.visible -= 1
 
     @property
     def counts(self) -> Counts:
@@ -121,59 +119,67 @@ class SimulatedLane:
 
     def unstarted(self) -> list[tuple[float, Flow]]:
         """And when each was sent."""
-        return [*((message.sent_at, message.flow) for message in self._unstarted), *self._unreceived]
+        unreceived = (each for partition in self._backlog.partitions for each in partition.unreceived)
+        return [*((message.sent_at, message.flow) for message in self._unstarted), *unreceived]
 
     def _note_wait(self, flow: Flow, sent_at: float) -> None:
         self.waits.append(self._clock.now - sent_at)
         flow.waits.append(self._clock.now - sent_at)
 
     def _age_of_oldest(self, received: dict[Received, None]) -> float:
-        if received:
-            return self._clock.now - next(iter(received)).sent_at
-        return self._clock.now - self._unreceived[0][0] if self._unreceived else 0
+        times = [partition.unreceived[0][0] for partition in self._backlog.partitions if partition.unreceived]
+        times += [message.sent_at for message in islice(received, 1)]
+        return self._clock.now - min(times, default=self._clock.now)
 
-    def _lease(self, poll: Poll) -> list[Delivery]:
+    def _lease(self, poll: Poll, worker: Receiver) -> list[Delivery]:
         deliveries: list[Delivery] = []
-        while self.visible and len(deliveries) < poll.count:
+        while len(deliveries) < poll.count and (partition := self._backlog.next_for(worker)):
             self.visible -= 1
             self.in_flight += 1
-            stored = heapq.heappop(self._returned) if self._returned else self._first_receive()
+            stored = heapq.heappop(partition.returned) if partition.returned else self._first_receive(partition)
             if stored.receives == self._receive_limit:
                 self._dead_letter(stored)
                 continue
             stored.receives += 1
             stored.flow.counts.redelivered += stored.receives > 1
-            if stored.receives == self._receives_in_age:
+            if stored.receives == self._receives_in_age > 1:
                 del self._in_age_metric[stored]
             message = Message("", stored.id, self.name, stored.receives, stored.flow.attributes)
             deliveries.append(delivery := Delivery(message, stored.sent_at, stored.first_received_at, "", stored))
             self._leases[delivery] = self._clock.now + poll.lane.lease
         return deliveries
 
-    def _first_receive(self) -> Received:
+    def _first_receive(self, partition: Partition) -> Received:
         self._next_id += 1
-        sent_at, flow = self._unreceived.popleft()
+        sent_at, flow = partition.unreceived.popleft()
         message = Received(str(self._next_id), flow, sent_at, self._clock.now, flow.poisons())
         flow.counts.poisoned += message.poisoned
         self._unstarted[message] = self._in_age_metric[message] = None
         return message
 
     def _end_poll(self, poll: Poll) -> None:
-        if answer := self._polls.pop(poll, None):
-            answer(poll, [])
+        if worker := self._polls.pop(poll, None):
+            worker.received(poll, [])
+
+    def _retry(self, message: Received, delay: float) -> None:
+        if not delay and self.sizing.broker.traits.release_is_free:
+            message.receives -= 1
+        elif self._receives_in_age == 1:  # it waits in another queue
+            self._in_age_metric.pop(message, None)
+        self._clock.at(self._clock.now + delay, self._come_back, message)
 
     def _come_back(self, message: Received) -> None:
         self.in_flight -= 1
-        heapq.heappush(self._returned, message)
-        self._show()
-
-    def _show(self) -> None:
-        """A message has become visible. One of the open polls, any one, gets it."""
         self.visible += 1
-        if self._polls:
-            poll = list(self._polls)[int(self._random.random() * len(self._polls))]
-            if deliveries := self._lease(poll):
-                self._clock.at(self._clock.now + ROUND_TRIP, self._polls.pop(poll), poll, deliveries)
+        (partition := self._backlog.any_partition()).put_back(message)
+        self._offer(partition)
+
+    def _offer(self, partition: Partition) -> None:
+        """One of the open polls, any one, gets what has become visible."""
+        if self._polls and (polls := self._backlog.takers(partition, self._polls)):
+            poll = polls[int(self._random.random() * len(polls))]
+            if deliveries := self._lease(poll, self._polls[poll]):
+                self._clock.at(self._clock.now + ROUND_TRIP, self._polls.pop(poll).received, poll, deliveries)
 
     def _dead_letter(self, message: Received) -> None:
         if self.first_dead_letter_at is None:

@@ -27,6 +27,8 @@ class SimulatedWorker:
 
     def stop(self) -> None:
         self.core.stop(self._clock.now)
+        for name in self.core.buffers:
+            self._lanes[name].leave(self)
         self._step()
 
     def _step(self) -> None:
@@ -39,7 +41,7 @@ class SimulatedWorker:
                 seconds, result = lane.start(effect.delivery)
                 clock.at(now + seconds, self._ended, effect, result)
             elif isinstance(effect, Poll):
-                lane.poll(effect, self._received)
+                lane.poll(effect, self)
             else:
                 clock.at(now + ROUND_TRIP, self._answered, effect)
         self.has_stopped = core.has_stopped(now)
@@ -47,7 +49,7 @@ class SimulatedWorker:
             self._wakes_at = wake_at
             clock.at(max(wake_at, now), self._wake, wake_at)
 
-    def _received(self, poll: Poll, deliveries: list[Delivery]) -> None:
+    def received(self, poll: Poll, deliveries: list[Delivery]) -> None:
         self.core.received(poll, deliveries, self._clock.now)
         self._step()
 

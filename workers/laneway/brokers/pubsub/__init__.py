@@ -8,6 +8,7 @@ TRAITS = Traits(
     most_attributes=100,
     max_delay=0,
     dead_letter_retention=31 * 24 * 3600,
+    has_scheduler=True,
     extra="gcp",
     sign_in="run `gcloud auth application-default login`",
     otel_names=("gcp_pubsub", "gcp.pubsub"),

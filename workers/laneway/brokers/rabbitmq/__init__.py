@@ -10,6 +10,7 @@ TRAITS = Traits(
     batch_size=100,
     longest_lease=0,
     max_delay=24 * 3600,
+    release_is_free=True,
     extra="rabbitmq",
     sign_in="set LANEWAY_BROKER_USER and LANEWAY_BROKER_PASSWORD",
     otel_names=("rabbitmq", "rabbitmq"),

@@ -7,11 +7,9 @@ from urllib.parse import quote
 from urllib.request import Request, urlopen
 
 from laneway.brokers.base import BrokerError, Fault
-from laneway.brokers.monitor import Flow, GroupStatus, LaneStatus, Monitor, Reading, TypeStatus
+from laneway.brokers.monitor import FROM_WORKERS, Flow, GroupStatus, LaneStatus, Monitor, Reading, TypeStatus
 from laneway.brokers.rabbitmq.link import TIMEOUT, Server
 from laneway.manifest import GroupManifest, LaneManifest, Manifest
-
-_FROM_WORKERS = Reading(missing="only the workers know it, and this stack names no Prometheus that scrapes them")
 
 
 class RabbitMonitor(Monitor):
@@ -27,13 +25,13 @@ class RabbitMonitor(Monitor):
         return LaneStatus(Reading(ready), Reading(held), age, Reading(sum(self.counts(lane.dead_letter_queue))))
 
     def group(self, group: GroupManifest) -> GroupStatus:
-        return GroupStatus(_FROM_WORKERS, _FROM_WORKERS)
+        return GroupStatus(FROM_WORKERS, FROM_WORKERS)
 
     def flow(self, lane: LaneManifest) -> Flow:
         return Flow(*[Reading(missing="RabbitMQ has no rates for AMQP 1.0")] * 2)
 
     def types(self) -> list[TypeStatus]:
-        raise BrokerError(Fault.INVALID, _FROM_WORKERS.missing)
+        raise BrokerError(Fault.INVALID, FROM_WORKERS.missing)
 
     def counts(self, queue: str) -> tuple[int, int]:
         """The messages that are ready, and those that consumers hold."""

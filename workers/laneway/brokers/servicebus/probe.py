@@ -4,18 +4,18 @@ Workers cannot report it: they are silent just when it matters, while they are d
 """
 
 import json
-import signal
 import sys
-import threading
 import time
+from functools import partial
 
 from azure.servicebus import ServiceBusMessageState, ServiceBusReceivedMessage, ServiceBusReceiver
 
 from laneway.brokers.base import BrokerError
+from laneway.brokers.probe import watch_each_lane
 from laneway.brokers.servicebus.client import Namespace, broker_errors
 from laneway.brokers.servicebus.format import available_at
 from laneway.manifest import LaneManifest, Manifest
-from laneway.worker.logs import JsonFormatter, JsonLog, log
+from laneway.worker.logs import log
 
 INTERVAL = 60
 PAGE = 250
@@ -24,15 +24,7 @@ MAX_PAGES = 50
 
 
 def probe(manifest: Manifest) -> None:
-    JsonLog(JsonFormatter())
-    for number in signal.SIGTERM, signal.SIGINT:
-        signal.signal(number, lambda *_: sys.exit())
-    namespace = Namespace(manifest)
-    # A thread a lane, so that a peek that hangs silences only its own lane and cannot hold up a stop.
-    for lane in manifest.lanes:
-        threading.Thread(target=_watch, args=(namespace, manifest.name, lane), daemon=True).start()
-    while True:
-        time.sleep(1)
+    watch_each_lane(manifest, partial(_watch, Namespace(manifest), manifest.name))
 
 
 class Bookmark:

@@ -1,0 +1,1 @@
+"""The broker `kafka`: topics, users and ACLs on an existing cluster."""

@@ -1,0 +1,49 @@
+"""A lane's topics: its own, a few for retries, and one for dead letters."""
+
+import math
+
+import pulumi_kafka as kafka
+from pulumi import ComponentResource, ResourceOptions
+
+from laneway.brokers.kafka import MAX_BYTES, retry_topics
+from laneway_infra.durations import HOUR
+from laneway_infra.kafka.spec import cluster_of, partitions_of
+from laneway_infra.plan.sizing import LaneSizing
+
+SEGMENT = 12 * HOUR  # Kafka deletes whole segments, so a record can outlast its retention by this long
+
+
+class Lane(ComponentResource):
+    topic: kafka.Topic
+    dead_letters: kafka.Topic
+
+    def __init__(self, name: str, sizing: LaneSizing, opts: ResourceOptions | None = None) -> None:
+        super().__init__("laneway:kafka:Lane", name, None, opts)
+        self.name, self.retries, self.dead = name, list(retry_topics(name).values()), f"{name}.dead"
+        self._replicas, self._protect = cluster_of(sizing.stack).replicas, sizing.stack.protects(sizing.lane) or None
+
+        partitions = partitions_of(sizing.lane)
+        kept = {"cleanup.policy": "delete", "retention.ms": int(sizing.lane.retention * 1000), "retention.bytes": -1}
+        copies = {"max.message.bytes": 8 * MAX_BYTES}  # they have more headers, and may compress less well
+        self.topic = self._topic(name, partitions, {**kept, "max.message.bytes": MAX_BYTES + 50_000})
+        for topic in self.retries:
+            self._topic(topic, math.ceil(partitions / len(self.retries)), {**kept, **copies})
+        self.dead_letters = self._topic(self.dead, 1, {"cleanup.policy": "compact", **copies})
+        self.register_outputs({})
+
+    def _topic(self, name: str, partitions: int, settings: dict[str, object]) -> kafka.Topic:
+        config = {
+            "min.insync.replicas": min(2, self._replicas),
+            "unclean.leader.election.enable": "false",
+            "message.timestamp.type": "LogAppendTime",  # or senders would set the age
+            "segment.ms": int(SEGMENT * 1000),
+            **settings,
+        }
+        return kafka.Topic(
+            name,
+            name=name,
+            partitions=partitions,
+            replication_factor=self._replicas,
+            config={key: str(value) for key, value in config.items()},
+            opts=ResourceOptions(parent=self, protect=self._protect),
+        )

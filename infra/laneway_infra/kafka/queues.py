@@ -1,0 +1,84 @@
+"""A stack's lanes and users on a Kafka cluster."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pulumi_kafka as kafka
+from pulumi import Input
+from pulumi_random import RandomPassword
+
+from laneway.manifest import PASSWORD_VARIABLE, USER_VARIABLE
+from laneway_infra.contracts import Context, Principal, Queues
+from laneway_infra.kafka.access import LaneAccess, to_operate, to_publish, to_watch, to_work
+from laneway_infra.kafka.lane import Lane
+from laneway_infra.kafka.spec import cluster_of
+from laneway_infra.plan.sizing import lane_sizings
+from laneway_infra.prometheus.monitoring import Counts
+from laneway_infra.stack.no_cloud import user_name
+
+
+class Topics(Queues):
+    lanes: dict[str, Lane]
+
+    def __init__(self, context: Context[None]) -> None:
+        self._context, cluster = context, cluster_of(context.stack)
+        self._mechanism = cluster.mechanism
+        endpoint = f"{'ssl' if cluster.tls else 'plaintext'}://{','.join(cluster.bootstrap)}"
+        self.facts = {"endpoint": endpoint, **({"authentication": self._mechanism} if self._mechanism else {})}
+        self.lanes = {
+            key: Lane(context.name_of(key), sizing, context.child)
+            for key, sizing in lane_sizings(context.stack).items()
+        }
+        self.probe = self._new_user("probe", ".probe")
+
+    def address(self, lane: str) -> dict[str, Any]:
+        made = self.lanes[lane]
+        return {"queue": made.topic.name, "dead_letter_queue": made.dead_letters.name, "topic": made.topic.name}
+
+    def series(self, figure: str, lane: str) -> str:
+        """One of the probe's."""
+        return f'laneway_lane_{figure}{{stack="{self._context.derived_name}",lane="{lane}"}}'
+
+    def counts(self, lane: str) -> Counts:
+        return Counts(*(self.series(figure, lane) for figure in ("messages", "dead_letters", "age_seconds")))
+
+    def identity(self, key: str, groups: Sequence[str], existing: str | None, unique_name: Input[str]) -> Principal:
+        if existing:
+            return Principal(key, existing, self._context.parent, {USER_VARIABLE: existing})
+        return self._new_user(key, f"-{key}")
+
+    def guard(
+        self,
+        publishers: Mapping[str, Sequence[Input[str]] | None],
+        workers: Mapping[str, Principal],
+        unique_name: Input[str],
+    ) -> dict[str, LaneAccess]:
+        stack, access = self._context.stack, {}
+        for key, lane in self.lanes.items():
+            users = {
+                to_publish: [*(publishers[key] or ()), *(workers[group].id for group in stack.groups_publishing(key))],
+                to_work: [workers[group].id for group in stack.groups_serving(key)],
+                to_operate: list(stack.operators),
+                to_watch: [self.probe.id],
+            }
+            grants = [(user_name(user), right) for needs in users for user in users[needs] for right in needs(lane)]
+            access[key] = LaneAccess(lane, grants if self._mechanism else (), self._context.parent)
+        return access
+
+    def _new_user(self, key: str, suffix: str) -> Principal:
+        """Users belong to the whole cluster, so the name is unique to the deployed stack."""
+        context, name = self._context, self._context.derived_name + suffix
+        if not self._mechanism:
+            return Principal(key, "ANONYMOUS", context.parent)
+        password = RandomPassword(context.name + suffix, length=32, special=False, opts=context.child).result
+        user = kafka.UserScramCredential(
+            context.name + suffix,
+            username=name,
+            scram_mechanism=self._mechanism,
+            password_wo=password,
+            # The provider sends a password again only when this changes.
+            password_wo_version=password.apply(lambda text: hashlib.sha256(text.encode()).hexdigest()[:8]),
+            opts=context.child,
+        )
+        return Principal(key, name, user, {USER_VARIABLE: name}, {PASSWORD_VARIABLE: password})

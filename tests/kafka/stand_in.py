@@ -1,0 +1,76 @@
+"""Fixtures on librdkafka's mock cluster, or on a real one if TEST_KAFKA_BOOTSTRAP gives its address."""
+
+import uuid
+
+import pytest
+
+from laneway import Manifest
+from laneway.brokers import connect
+from support import lane, signed_in_as, wait_until
+
+
+class KafkaCloud:
+    environment = signed_in_as("admin", "admin")
+
+    def __init__(self, server):
+        self.server, self.host, self._brokers = server, server.host, []
+        self.address = {"bootstrap": server.host, "tls": False, "sasl": server.sasl, "replicas": 1}
+
+    def stack_of(self, lanes, **settings):
+        """The mock makes each rebalance last a whole session timeout, so all lanes get the shortest."""
+        lanes = [{"partitions": 3} | each | {"lease": "6s"} for each in lanes]
+        fixed = {"broker": "kafka", "runtime": "none", "kafka": self.address, "name": f"test-{uuid.uuid4().hex[:8]}"}
+        return fixed | {"lanes": lanes} | settings
+
+    def deploy(self, stack):
+        from kafka.kit import Kit
+        from laneway_infra import program
+
+        self.declared = Kit.run(lambda: program.build(stack))
+        self.server.apply(self.declared.resources)
+        return Manifest.load(self.declared.outputs["manifest"])
+
+    def deploy_lanes(self, *lanes, **settings):
+        from laneway_infra.stack import parse_stack
+
+        return self.deploy(parse_stack("test", self.stack_of(lanes, **settings)))
+
+    def broker(self, manifest, environment=environment):
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in environment.items():
+                patch.setenv(name, value)
+            self._brokers.append(connect(manifest))
+        return self._brokers[-1]
+
+    @staticmethod
+    def join(broker, lane):
+        """Until it has partitions, an empty poll says nothing of the lane."""
+        receiver = broker._receiver(lane)
+        wait_until(lambda: receiver.receive(0, 0.05) or all(each._partitions for each in receiver._members.values()))
+
+    def close(self):
+        for broker in self._brokers:
+            broker.close()
+
+
+@pytest.fixture(scope="session")
+def kafka_server():
+    from kafka.server import REAL_CLUSTER, Mock, Real
+
+    server = Real() if REAL_CLUSTER else Mock()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def kafka_cloud(kafka_server):
+    cloud = KafkaCloud(kafka_server)
+    yield cloud
+    cloud.close()
+
+
+@pytest.fixture
+def kafka_lane(kafka_cloud):
+    manifest = kafka_cloud.deploy_lanes(lane(maxAttempts=3))
+    kafka_cloud.join(broker := kafka_cloud.broker(manifest), manifest.lanes[0])
+    return broker, manifest.lanes[0]

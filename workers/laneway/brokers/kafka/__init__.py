@@ -1,0 +1,27 @@
+"""Kafka, with consumer groups. It knows only an offset for each partition, so leases and attempts are kept here."""
+
+from laneway.brokers.traits import Traits
+
+# The longest delay in each of a lane's retry topics. They never change, so no edit can remove a full one.
+RETRY_DELAYS = 15, 240, 3600
+MAX_BYTES = 1_000_000  # of a message, which is just under Kafka's default
+
+TRAITS = Traits(
+    batch_size=100,
+    most_parked=5000,
+    max_delay=0,
+    release_is_free=True,
+    needs_probe=True,
+    extra="kafka",
+    sign_in="set LANEWAY_BROKER_USER and LANEWAY_BROKER_PASSWORD",
+    otel_names=("kafka", "kafka"),
+)
+
+
+def retry_topics(topic: str) -> dict[int, str]:
+    return {delay: f"{topic}.retry.{delay}" for delay in RETRY_DELAYS}
+
+
+def consumer_groups(topic: str) -> dict[str, list[str]]:
+    """Each with its topics. In one group, Kafka could give a worker nothing but the partitions of retries."""
+    return {topic: [topic], f"{topic}.retry": list(retry_topics(topic).values())}

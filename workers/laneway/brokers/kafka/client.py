@@ -1,0 +1,133 @@
+"""Connecting to a cluster, and saying what its errors mean."""
+
+import ctypes
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Generic, Self, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+
+from laneway.brokers.base import BrokerError, Fault
+from laneway.brokers.kafka import TRAITS
+from laneway.errors import LanewayError
+from laneway.manifest import PASSWORD_VARIABLE, USER_VARIABLE, Manifest
+
+Api = TypeVar("Api", Consumer, Producer)
+
+TIMEOUT = 10
+READING = {
+    "enable.auto.commit": False,  # it would commit jobs that have not finished
+    "auto.offset.reset": "earliest",  # by default a new group skips the backlog
+    "enable.partition.eof": True,
+    # Fetch little and often. So memory stays small, and no partition waits long for another's backlog.
+    "max.partition.fetch.bytes": 64 * 1024,
+    "fetch.max.bytes": 4 * 1024 * 1024,
+    "queued.max.messages.kbytes": 4 * 1024,
+    "queued.min.messages": 1000,
+    "fetch.queue.backoff.ms": 10,
+    "fetch.wait.max.ms": 100,
+}
+_FAULTS = {
+    KafkaError._AUTHENTICATION: Fault.CREDENTIALS,
+    KafkaError.SASL_AUTHENTICATION_FAILED: Fault.CREDENTIALS,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: Fault.DENIED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED: Fault.DENIED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED: Fault.DENIED,
+    KafkaError.UNKNOWN_TOPIC_OR_PART: Fault.INVALID,
+    KafkaError.MSG_SIZE_TOO_LARGE: Fault.INVALID,
+    KafkaError.INVALID_RECORD: Fault.INVALID,
+    KafkaError.INVALID_SESSION_TIMEOUT: Fault.INVALID,
+}
+_in_use: set["Client[Any]"] = set()
+
+
+@dataclass(frozen=True)
+class Cluster:
+    endpoint: str  # as in ssl://one:9093,two:9093
+    mechanism: str | None
+    user: str
+    password: str = field(repr=False)
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        if not (manifest.endpoint and manifest.endpoint.startswith(("ssl://", "plaintext://"))):
+            raise LanewayError("The manifest lacks `endpoint`; `pulumi stack output manifest` prints the one to use.")
+        user, password = (os.environ.get(name, "") for name in (USER_VARIABLE, PASSWORD_VARIABLE))
+        return cls(manifest.endpoint, manifest.authentication, user, password)
+
+    def settings(self) -> dict[str, Any]:
+        protocol, _, hosts = self.endpoint.partition("://")
+        settings = {"bootstrap.servers": hosts, "security.protocol": protocol, "client.id": "laneway"}
+        if protocol == "ssl":
+            settings["ssl.ca.location"] = os.environ.get("SSL_CERT_FILE") or "probe"
+        if not self.mechanism:
+            return settings
+        if not (self.user and self.password):
+            raise BrokerError(Fault.CREDENTIALS, TRAITS.sign_in)
+        sasl = {"sasl.mechanism": self.mechanism, "sasl.username": self.user, "sasl.password": self.password}
+        return settings | sasl | {"security.protocol": f"sasl_{protocol}"}
+
+
+class Client(Generic[Api]):
+    """A call that cannot connect only times out. The cause comes through a callback, and is kept here."""
+
+    def __init__(self, cluster: Cluster, kind: type[Api], settings: Mapping[str, Any]) -> None:
+        self.trouble: KafkaError | None = None
+        self.has_failed = False  # for good, so that it has to be made anew
+        quiet = {"error_cb": self._note, "log_level": 0, "allow.auto.create.topics": False}
+        with self.errors():
+            self.api: Api = kind(cluster.settings() | quiet | dict(settings))
+        _in_use.add(self)
+
+    def partitions_of(self, topic: str) -> list[int]:
+        """It polls, so a consumer must have no partitions yet."""
+        self.trouble = None
+        with self.errors():
+            try:
+                found = self.api.list_topics(topic, timeout=1).topics[topic]
+            except KafkaException:
+                self.api.poll(0)
+                if self.trouble and self.trouble.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL):
+                    raise
+                found = self.api.list_topics(topic, timeout=TIMEOUT).topics[topic]
+        if found.error:
+            raise BrokerError(fault_of(found.error), f"{found.error.str()} ({topic})")
+        return list(found.partitions)
+
+    def close(self) -> None:
+        _in_use.discard(self)
+        if isinstance(self.api, Consumer):
+            with self.errors():
+                self.api.close()
+
+    def explained(self, error: KafkaError) -> BrokerError:
+        self.has_failed |= error.fatal()
+        cause = self.trouble if self.trouble and error.code() not in _FAULTS else error
+        return BrokerError(fault_of(cause), cause.str())
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as error:
+            raise self.explained(error.args[0]) from error
+
+    def _note(self, error: KafkaError) -> None:
+        self.has_failed |= error.fatal()
+        if not (self.trouble and error.code() == KafkaError._ALL_BROKERS_DOWN):  # that one follows its cause
+            self.trouble = error
+
+
+def fault_of(error: KafkaError) -> Fault:
+    return _FAULTS.get(error.code(), Fault.UNAVAILABLE)
+
+
+def _never_free() -> None:
+    """Freeing a client waits for its threads. A forked child has none of them, and would hang as it exits."""
+    while _in_use:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(_in_use.pop().api))
+
+
+os.register_at_fork(after_in_child=_never_free)

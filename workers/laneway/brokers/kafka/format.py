@@ -1,0 +1,112 @@
+"""Messages as Kafka carries them: the body is a record's value, and the attributes are its headers."""
+
+import time
+from contextlib import suppress
+from typing import NamedTuple, Self, cast
+
+import confluent_kafka
+from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError
+
+from laneway.brokers.base import REASON_ATTRIBUTE, Delivery, text_of
+from laneway.brokers.kafka import MAX_BYTES
+from laneway.manifest import LaneManifest
+from laneway.message import STATE_ATTRIBUTE, Message, Outgoing
+
+FACTS = (
+    "laneway.kafka"  # a header on retries and dead letters. On a lane any publisher could forge it, so it is dropped
+)
+KEY_ATTRIBUTE = "kafka.key"
+MAX_REASON = 4096
+UNREADABLE = "a header's name is not UTF-8, so its headers could not be read"
+
+Headers = list[tuple[str, bytes | None]]
+
+
+class Record(NamedTuple):
+    value: bytes
+    headers: Headers
+    key: bytes | None = None
+
+
+class Facts(BaseModel):
+    """What a message takes along when it is copied to another topic."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    id: str
+    sent_at: FiniteFloat
+    first_received_at: FiniteFloat = 0
+    attempts: int = 0
+    due: FiniteFloat = 0
+    reason: str | None = None
+    key: bytes | None = None
+
+
+class Stored(NamedTuple):
+    """A record as its sender gave it, and what has become of it since."""
+
+    record: Record
+    facts: Facts
+
+    @classmethod
+    def of(cls, raw: confluent_kafka.Message, *, is_copy: bool) -> Self:
+        facts = Facts(id=id_of(raw), sent_at=min(max(0, raw.timestamp()[1] / 1000), time.time()), key=raw.key())
+        try:
+            headers = cast("Headers", raw.headers() or [])
+        except (UnicodeError, SystemError):
+            headers, facts.reason = [], UNREADABLE
+        if is_copy and (text := dict(headers).get(FACTS)):
+            with suppress(ValidationError):
+                facts = Facts.model_validate_json(text)
+        return cls(Record(raw.value() or b"", [each for each in headers if each[0] != FACTS], facts.key), facts)
+
+    def delivery(self, lane: LaneManifest, deliveries: int, receipt: object) -> Delivery:
+        (value, headers, key), facts = self
+        body, encoding = text_of(value)
+        attributes = {name: _text(data) for name, data in headers} | encoding
+        if key is not None:
+            attributes[KEY_ATTRIBUTE] = _text(key)
+        if facts.reason:
+            attributes[REASON_ATTRIBUTE] = facts.reason
+        facts.first_received_at = facts.first_received_at or time.time()
+        message = Message(body, facts.id, lane.name, facts.attempts + deliveries, attributes)
+        return Delivery(message, facts.sent_at, facts.first_received_at, "unknown", receipt)
+
+    def as_retry(self, attempts: int, due: float) -> Record:
+        return self._copy(None, attempts=attempts, due=due)
+
+    def as_dead_letter(self, key: bytes, reason: str) -> Record:
+        return self._copy(key, attempts=0, due=0, reason=reason.encode(errors="replace").decode()[:MAX_REASON])
+
+    def as_sent(self, state: str | None) -> Record:
+        headers = [each for each in self.record.headers if not (state and each[0] == STATE_ATTRIBUTE)]
+        return self.record._replace(headers=headers + ([(STATE_ATTRIBUTE, state.encode())] if state else []))
+
+    def _copy(self, key: bytes | None, **changes: object) -> Record:
+        facts = self.facts.model_copy(update=changes).model_dump_json(exclude_defaults=True)
+        return Record(self.record.value, [*self.record.headers, (FACTS, facts.encode())], key)
+
+
+def record_for(message: Outgoing) -> Record:
+    body, attributes = message.encoded()
+    for name, value in attributes.items():
+        if not (isinstance(name, str) and name and "\0" not in name and isinstance(value, str)):
+            raise ValueError(f"attribute {name!r} needs text as its name and as its value")
+    record = Record(body.encode(), [(name, value.encode()) for name, value in attributes.items()])
+    if (size := size_of(record)) > MAX_BYTES:
+        raise ValueError(
+            f"it is too large: {size:,} bytes, and Kafka allows {MAX_BYTES:,}; send a link to the data instead"
+        )
+    return record
+
+
+def size_of(record: Record) -> int:
+    return len(record.value) + sum(len(name.encode()) + len(data or b"") + 6 for name, data in record.headers)
+
+
+def id_of(raw: confluent_kafka.Message) -> str:
+    return f"{raw.topic()}:{raw.partition()}:{raw.offset()}"
+
+
+def _text(data: bytes | None) -> str:
+    return (data or b"").decode(errors="surrogateescape")  # binary data survives, for a handler that expects it

@@ -1,0 +1,243 @@
+"""One member of a consumer group: the partitions that it owns, and the records that it has fetched from them.
+
+Only one thread may use it. It has to poll however busy the worker is, or the group would drop it.
+"""
+
+import heapq
+import itertools
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from laneway.brokers.base import BrokerError
+from laneway.brokers.kafka.client import READING, TIMEOUT, Client, Cluster
+from laneway.brokers.kafka.format import Stored, size_of
+from laneway.brokers.kafka.ledger import MAX_METADATA, Ledger
+from laneway.manifest import LaneManifest
+
+BUFFER, UNIT = 256, 8 * 1024  # records to fetch ahead. A large one counts once more for each unit of bytes
+REST_AFTER = 1  # seconds with a full buffer. Pausing drops what was fetched, and resuming is slow, so both are rare
+MAX_HANDOVER = 10  # for running jobs to finish when their partition moves. The whole group waits for that
+_REBALANCING = (
+    KafkaError.REBALANCE_IN_PROGRESS,
+    KafkaError.ILLEGAL_GENERATION,
+    KafkaError.UNKNOWN_MEMBER_ID,
+    KafkaError._ASSIGNMENT_LOST,
+)
+
+
+@dataclass(eq=False, slots=True)
+class Partition:
+    """One stretch of owning it. Kafka would accept a former owner's commit, and move the offset back."""
+
+    topic: str
+    number: int
+    ledger: Ledger
+    weight: int = 0  # of its records in the buffer
+    is_full: bool = False  # its commit has little room for more unfinished records
+    is_paused: bool = False
+
+
+@dataclass(order=True, slots=True)
+class Fetched:
+    due: float
+    order: int
+    partition: Partition = field(compare=False)
+    offset: int = field(compare=False)
+    stored: Stored = field(compare=False)
+    weight: int = field(compare=False)
+
+
+@dataclass(eq=False, slots=True)
+class Lease:
+    fetched: Fetched
+    ends_at: float
+
+    @property
+    def stored(self) -> Stored:
+        return self.fetched.stored
+
+
+class Member:
+    def __init__(
+        self, cluster: Cluster, lane: LaneManifest, group: str, topics: list[str], wait: Callable[[float], None]
+    ) -> None:
+        """During a handover, `wait` takes in the worker's settlements for up to so many seconds."""
+        self.leases: set[Lease] = set()
+        self._lane, self._wait, self._reads_copies = lane, wait, lane.queue not in topics
+        self._partitions: dict[tuple[str | None, int | None], Partition] = {}
+        self._changed: set[Partition] = set()  # since the last commit
+        self._buffer: list[Fetched] = []  # a heap
+        self._order, self._polled_at, self._is_resting = itertools.count(), time.monotonic(), False
+        membership = {
+            "group.id": group,
+            "partition.assignment.strategy": "cooperative-sticky",  # a rebalance leaves the other partitions running
+            "session.timeout.ms": lane.lease * 1000,
+            "heartbeat.interval.ms": 1000,
+            "max.poll.interval.ms": (lane.lease + MAX_HANDOVER) * 1000,
+        }
+        self.client = Client(cluster, Consumer, READING | membership)
+        try:
+            with self.client.errors():  # so that a worker that is refused does not look merely idle
+                for topic in topics:
+                    self.client.api.committed([TopicPartition(topic, self.client.partitions_of(topic)[0])], TIMEOUT)
+        except BrokerError:
+            self.client.close()
+            raise
+        self.client.api.subscribe(topics, on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._drop)
+
+    def fetch(self, wait: float) -> None:
+        room = BUFFER - sum(partition.weight for partition in self._partitions.values()) if self._has_due() else BUFFER
+        is_idle = room <= 0 and time.monotonic() - self._polled_at > REST_AFTER
+        self._is_resting = is_idle or (self._is_resting and room < BUFFER / 2)
+        with self.client.errors():
+            self._pause_or_resume()
+            room = max(room, self._is_resting)
+            while room > 0:
+                record, wait = self.client.api.poll(wait), 0
+                self._polled_at = time.monotonic()
+                room = room - self._take_in(record) if record is not None else 0
+        if (trouble := self.client.trouble) and trouble.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL):
+            self.client.trouble = None
+            raise self.client.explained(trouble)
+
+    def lease(self, count: int) -> list[tuple[Lease, int]]:
+        """Each with its deliveries. Those are committed first, or a record that kills workers would never stop."""
+        leased, ends_at = [], time.monotonic() + self._lane.lease
+        while len(leased) < count and self._has_due():
+            fetched = heapq.heappop(self._buffer)
+            fetched.partition.weight -= fetched.weight
+            leased.append((Lease(fetched, ends_at), self._count(fetched, 1)))
+        self.leases.update(lease for lease, _ in leased)
+        is_committed = False
+        try:
+            is_committed = not leased or self.commit()
+        finally:
+            for lease, _ in () if is_committed else leased:
+                self.release(lease)
+        return leased if is_committed else []
+
+    def finish(self, lease: Lease) -> None:
+        self.leases.remove(lease)
+        del lease.fetched.partition.ledger.unfinished[lease.fetched.offset]
+        self._changed.add(lease.fetched.partition)
+
+    def release(self, lease: Lease, *, is_attempt: bool = False) -> None:
+        self.leases.remove(lease)
+        self._count(lease.fetched, 0 if is_attempt else -1)
+        self._keep(lease.fetched)
+
+    def commit(self) -> bool:
+        """False during a rebalance, after which it has to be tried again."""
+        offsets = []
+        for partition in self._changed:
+            offset, metadata = partition.ledger.commit()
+            partition.is_full = len(metadata) > 0.75 * MAX_METADATA
+            offsets.append(TopicPartition(partition.topic, partition.number, offset, metadata))
+        try:
+            answers = self.client.api.commit(offsets=offsets, asynchronous=False) if offsets else []
+            errors = [answer.error for answer in answers if answer.error]
+        except KafkaException as error:
+            errors = [error.args[0]]
+        if not errors:
+            self._changed.clear()
+        elif errors[0].code() not in _REBALANCING:
+            raise self.client.explained(errors[0])
+        return not errors
+
+    def leave(self) -> None:
+        for lease in list(self.leases):
+            self.release(lease)
+        with suppress(BrokerError):
+            self.client.close()  # which revokes its partitions
+
+    def _has_due(self) -> bool:
+        return bool(self._buffer) and self._buffer[0].due <= time.time()
+
+    def _count(self, fetched: Fetched, deliveries: int) -> int:
+        self._changed.add(fetched.partition)
+        fetched.partition.ledger.unfinished[fetched.offset] += deliveries
+        return fetched.partition.ledger.unfinished[fetched.offset]
+
+    def _keep(self, fetched: Fetched) -> None:
+        heapq.heappush(self._buffer, fetched)
+        fetched.partition.weight += fetched.weight
+
+    def _take_in(self, record: Message) -> int:
+        """Returns how much room it took."""
+        error, offset = record.error(), record.offset() or 0
+        if error and error.code() != KafkaError._PARTITION_EOF:
+            raise self.client.explained(error)
+        if not (partition := self._partitions.get((record.topic(), record.partition()))):
+            return 1
+        if offset < partition.ledger.position:  # the log was cut back, so its offsets now stand for other records
+            self._forget([partition])
+            partition = self._own(partition.topic, partition.number, Ledger(offset, offset))
+        if error:
+            self._changed.update([partition] if offset > partition.ledger.position else [])
+            partition.ledger.skip_to(offset)
+        elif partition.ledger.read(offset):
+            stored = Stored.of(record, is_copy=self._reads_copies)
+            weight = 1 + size_of(stored.record) // UNIT
+            self._keep(Fetched(stored.facts.due, next(self._order), partition, offset, stored, weight))
+            return weight
+        return 1
+
+    def _pause_or_resume(self) -> None:
+        """Only retries can fill a partition's share, while they wait to fall due."""
+        for partition in self._partitions.values():
+            is_crowded = partition.weight >= (BUFFER if partition.is_paused else 2 * BUFFER)
+            if partition.is_paused != (self._is_resting or partition.is_full or is_crowded):
+                change = self.client.api.resume if partition.is_paused else self.client.api.pause
+                change([TopicPartition(partition.topic, partition.number)])
+                partition.is_paused = not partition.is_paused
+
+    def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        try:
+            commits = consumer.committed(partitions, TIMEOUT) if partitions else []
+            for error in (commit.error for commit in commits if commit.error):
+                raise KafkaException(error)
+        except KafkaException:
+            self.client.has_failed = True
+            raise
+        for commit in commits:
+            self._own(commit.topic, commit.partition, Ledger.restored(commit.offset, commit.metadata))
+            commit.offset = commit.offset if commit.offset >= 0 else OFFSET_BEGINNING
+        consumer.incremental_assign(commits)
+        consumer.resume(commits)  # a pause outlives losing a partition
+
+    def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        """A job that outlasts the wait runs again on the next owner, at no cost in attempts."""
+        moving, lane = self._owned(partitions), self._lane
+        deadline = time.monotonic() + min(3 * lane.job_time + 1, lane.target_wait / 4, MAX_HANDOVER)
+        while (held := self._leases_on(moving)) and (left := deadline - time.monotonic()) > 0:
+            self._wait(left)
+        for lease in held:
+            self.release(lease)
+        with suppress(BrokerError):
+            self.commit()
+        self._forget(moving)
+
+    def _drop(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        """Others may own them already, so nothing is committed."""
+        self._forget(self._owned(partitions))
+
+    def _own(self, topic: str, number: int, ledger: Ledger) -> Partition:
+        partition = self._partitions[topic, number] = Partition(topic, number, ledger)
+        return partition
+
+    def _owned(self, partitions: Iterable[TopicPartition]) -> list[Partition]:
+        return [found for each in partitions if (found := self._partitions.get((each.topic, each.partition)))]
+
+    def _leases_on(self, partitions: Sequence[Partition]) -> list[Lease]:
+        return [lease for lease in self.leases if lease.fetched.partition in partitions]
+
+    def _forget(self, partitions: Sequence[Partition]) -> None:
+        self.leases.difference_update(self._leases_on(partitions))
+        self._changed.difference_update(partitions)
+        self._buffer = sorted(fetched for fetched in self._buffer if fetched.partition not in partitions)
+        for partition in partitions:
+            del self._partitions[partition.topic, partition.number]

@@ -1,0 +1,78 @@
+"""A lane's figures, from its groups' commits. Kafka's own lag would count the finished records behind a slow one."""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass
+
+from confluent_kafka import TopicPartition
+
+from laneway.brokers.base import BrokerError, Fault
+from laneway.brokers.kafka import consumer_groups
+from laneway.brokers.kafka.client import Cluster
+from laneway.brokers.kafka.cursor import Cursor
+from laneway.brokers.kafka.dead_letters import DeadLetters
+from laneway.brokers.kafka.format import Stored
+from laneway.brokers.monitor import FROM_WORKERS, Flow, GroupStatus, LaneStatus, Monitor, Reading, TypeStatus
+from laneway.manifest import GroupManifest, LaneManifest, Manifest
+
+
+@dataclass
+class Figures:
+    waiting: int = 0
+    held: int = 0  # running or parked
+    retries: int = 0
+    age: float = 0  # of the oldest unfinished record. A retry's counts from when it was due
+    dead_letters: int = 0
+
+
+class Meter:
+    def __init__(self, cluster: Cluster, lane: LaneManifest) -> None:
+        self._lane, self._letters = lane, DeadLetters(cluster, lane)
+        self._cursors = {Cursor(cluster, group): topics for group, topics in consumer_groups(lane.queue).items()}
+
+    def read(self) -> Figures:
+        figures = Figures(dead_letters=self._letters.count())
+        for cursor, topics in self._cursors.items():
+            are_retries, oldest = self._lane.queue not in topics, []
+            for topic in topics:
+                for number, ledger, end in cursor.ledgers(topic):
+                    count, held = len(ledger.unfinished) + end - ledger.end, sum(map(bool, ledger.unfinished.values()))
+                    figures.held += held
+                    figures.retries += count - held if are_retries else 0
+                    figures.waiting += 0 if are_retries else count - held
+                    if count:
+                        oldest.append(TopicPartition(topic, number, next(iter(ledger.unfinished), ledger.end)))
+            for record in cursor.first_records(oldest):
+                facts = Stored.of(record, is_copy=are_retries).facts
+                figures.age = max(figures.age, time.time() - (facts.due or facts.sent_at))
+        return figures
+
+    def close(self) -> None:
+        for each in self._letters, *self._cursors:
+            each.close()
+
+
+class KafkaMonitor(Monitor):
+    def __init__(self, manifest: Manifest) -> None:
+        self._cluster = Cluster.of(manifest)
+
+    def caller(self) -> str:
+        return f"The Kafka user {self._cluster.user or 'ANONYMOUS'}"
+
+    def lane(self, lane: LaneManifest) -> LaneStatus:
+        with closing(Meter(self._cluster, lane)) as meter:
+            found = meter.read()
+        return LaneStatus(*map(Reading, (found.waiting, found.held + found.retries, found.age, found.dead_letters)))
+
+    def group(self, group: GroupManifest) -> GroupStatus:
+        return GroupStatus(FROM_WORKERS, FROM_WORKERS)
+
+    def flow(self, lane: LaneManifest) -> Flow:
+        return Flow(*[Reading(missing="Kafka gives its clients no rates")] * 2)
+
+    def types(self) -> list[TypeStatus]:
+        raise BrokerError(Fault.INVALID, FROM_WORKERS.missing)
+
+
+def connect(manifest: Manifest) -> KafkaMonitor:
+    return KafkaMonitor(manifest)

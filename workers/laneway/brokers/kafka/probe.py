@@ -1,0 +1,52 @@
+"""`laneway probe`: each lane's backlog and age, for Prometheus to scrape. The alarms and the scaler read them.
+
+Workers cannot report these: they are silent just when it matters, while they are down or scaled to zero.
+"""
+
+import os
+import time
+from contextlib import closing, suppress
+
+from prometheus_client import Gauge
+
+from laneway.brokers.base import BrokerError
+from laneway.brokers.kafka.client import Cluster
+from laneway.brokers.kafka.monitor import Meter
+from laneway.brokers.probe import watch_each_lane
+from laneway.manifest import METRICS_ADDRESS_VARIABLE, LaneManifest, Manifest
+from laneway.telemetry.prometheus import serve
+from laneway.worker.logs import log
+
+INTERVAL = 10
+_GAUGES = [
+    Gauge(f"laneway_lane_{name}", meaning, ["stack", "lane"])
+    for name, meaning in {
+        "messages": "Messages that wait, run or are parked",
+        "retries": "Messages that wait for a retry",
+        "age_seconds": "How long the oldest unfinished message has been due",
+        "dead_letters": "Dead letters",
+    }.items()
+]
+
+
+def probe(manifest: Manifest) -> None:
+    cluster = Cluster.of(manifest)
+    serve(os.environ.get(METRICS_ADDRESS_VARIABLE, ""))
+    watch_each_lane(manifest, lambda lane: _watch(cluster, manifest.name, lane))
+
+
+def _watch(cluster: Cluster, stack: str, lane: LaneManifest) -> None:
+    while True:
+        try:
+            with closing(Meter(cluster, lane)) as meter:
+                while found := meter.read():
+                    values = found.waiting + found.held, found.retries, found.age, found.dead_letters
+                    for gauge, value in zip(_GAUGES, values, strict=True):
+                        gauge.labels(stack, lane.name).set(value)
+                    time.sleep(INTERVAL)
+        except BrokerError as error:
+            for gauge in _GAUGES:  # an old figure would pass for a healthy lane
+                with suppress(KeyError):
+                    gauge.remove(stack, lane.name)
+            log.error("cannot read a lane's age", extra={"lane": lane.name, "fault": error.fault, "detail": str(error)})
+            time.sleep(INTERVAL)

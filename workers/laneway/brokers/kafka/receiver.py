@@ -1,0 +1,110 @@
+"""A lane's consumers, on a thread of their own. With one for all lanes, urgent records would queue behind the rest."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from laneway.brokers.base import BrokerError, Delivery, Failures, Fault
+from laneway.brokers.kafka import consumer_groups
+from laneway.brokers.kafka.client import Cluster
+from laneway.brokers.kafka.member import Lease, Member
+from laneway.brokers.owner import Owner
+from laneway.manifest import LaneManifest
+
+T = TypeVar("T")
+
+POLL = 0.02  # settlements wait for it
+TICK = 0.1
+TEND_EVERY = 1
+
+
+class Receiver(Owner[Delivery]):
+    def __init__(self, cluster: Cluster, lane: LaneManifest) -> None:
+        self._cluster, self._lane = cluster, lane
+        self._members: dict[str, Member] = {}  # by group
+        self._tend_at, self._leave_by = 0.0, math.inf
+        super().__init__(f"kafka-{lane.name}")
+
+    def renew(self, deliveries: Iterable[Delivery], seconds: float) -> Failures:
+        def extend(_: Member, lease: Lease) -> None:
+            lease.ends_at = time.monotonic() + seconds
+
+        return self.call(partial(self._for_each, deliveries, extend))
+
+    def settle(self, deliveries: Iterable[Delivery], outcome: Callable[[Member, Lease], None]) -> Failures:
+        def settle_and_commit() -> Failures:
+            failures = self._for_each(deliveries, outcome)
+            for member in self._members.values():
+                with suppress(BrokerError):  # it is tried again, and no job is handed out until it works
+                    member.commit()
+            return failures
+
+        return self.call(settle_and_commit)
+
+    def leave_soon(self) -> None:
+        """Nobody else can read its partitions. So it leaves once it holds nothing, or when they would be late."""
+        self._leave_by = min(self._leave_by, time.monotonic() + self._lane.target_wait / 2)
+
+    def _take_a_turn(self) -> None:
+        is_asked = bool(self._polls) and self._leave_by == math.inf
+        self._run_tasks(0 if is_asked else TICK, TICK)
+        if self._polls:
+            self._for_each(self._answer_polls(self._receive), Member.release)
+        with suppress(BrokerError):
+            self._perform(partial(self._tend, is_asked=is_asked))
+
+    def _perform(self, operation: Callable[[], T]) -> T:
+        try:
+            return operation()
+        except BrokerError:
+            raise
+        except Exception as error:  # this thread must outlive whatever a record can do to the client
+            for member in self._members.values():
+                member.client.has_failed = True
+            raise BrokerError(Fault.UNAVAILABLE, f"the client raised {type(error).__name__}") from error
+
+    def _close(self) -> None:
+        while self._members:
+            self._members.popitem()[1].leave()
+
+    def _receive(self, count: int) -> list[Delivery]:
+        if self._leave_by < math.inf:
+            return []
+        of_lane, of_retries = (self._member(*each) for each in consumer_groups(self._lane.queue).items())
+        of_retries.fetch(0)
+        of_lane.fetch(0)
+        if not (leased := of_retries.lease(count) or of_lane.lease(count)) and self._tasks.empty():
+            of_lane.fetch(POLL)
+        return [lease.stored.delivery(self._lane, deliveries, lease) for lease, deliveries in leased]
+
+    def _member(self, group: str, topics: list[str]) -> Member:
+        if group not in self._members:
+            self._members[group] = Member(self._cluster, self._lane, group, topics, partial(self._run_tasks, at_most=0))
+        return self._members[group]
+
+    def _tend(self, *, is_asked: bool) -> None:
+        now = time.monotonic()
+        for group, member in list(self._members.items()):
+            is_done = self._leave_by < math.inf and (not member.leases or now >= self._leave_by)
+            if is_done or member.client.has_failed:
+                self._members.pop(group).leave()
+            elif not is_asked:
+                member.fetch(0)
+        if now >= self._tend_at:
+            self._tend_at = now + TEND_EVERY
+            for member in self._members.values():
+                for lease in [lease for lease in member.leases if lease.ends_at <= now]:
+                    member.release(lease, is_attempt=True)
+                member.commit()
+
+    def _for_each(self, deliveries: Iterable[Delivery], act: Callable[[Member, Lease], None]) -> Failures:
+        failures = {}
+        for delivery in deliveries:
+            if member := next((each for each in self._members.values() if delivery.receipt in each.leases), None):
+                act(member, delivery.receipt)
+            else:
+                failures[delivery] = BrokerError(Fault.INVALID, "its partition has moved, or its lease has run out")
+        return failures
