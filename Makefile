@@ -2,10 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --no-compile
 PINS := -c workers/constraints.txt
+RABBITMQ := $(if $(wildcard tests/rabbitmq/kit.py),.rabbitmq)
 # Compiling the clouds' SDKs takes minutes, so pip does not. Python must then be free to cache the parts that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-long test-deploy test-kube test-brokers test-install lint docs lock bench bench-rabbitmq
+.PHONY: install demo test test-slow test-long test-deploy test-kube test-brokers test-install lint docs lock bench bench-sqs bench-brokers
 
 # With CLOUD, only what a deploy there needs. Without it, AWS and the sandbox. WITH=kubernetes adds that runtime.
 install: .venv/installed-$(if $(CLOUD),infra-$(CLOUD),sandbox) $(WITH:%=.venv/installed-infra-%)
@@ -26,8 +27,8 @@ test-long: .venv/installed-dev
 test-deploy: .venv/installed-dev
 	$(BIN)/pytest -v -rs -m deploy -n 4 --dist loadfile $(PYTEST_ARGS)
 
-test-brokers: .venv/installed-dev .rabbitmq
-	$(BIN)/pytest -q -rs -m "brokers and not long" -n 3 --dist worksteal
+test-brokers: .venv/installed-dev $(RABBITMQ)
+	$(BIN)/pytest -q -rs -m "brokers and not long" -n 4 --dist worksteal
 
 test-kube: .venv/installed-dev
 	$(BIN)/pytest -v -rs -m kube -n 2 --dist loadfile
@@ -45,11 +46,13 @@ lock: | $(BIN)/pip
 		--extra infra-kubernetes --extra infra-rabbitmq --extra infra-kafka \
 		--no-annotate --no-emit-package laneway --custom-compile-command "make lock" -o workers/constraints.txt $(LOCK_ARGS)
 
-bench: .venv/installed-sandbox
+bench: bench-sqs bench-brokers
+
+bench-sqs: .venv/installed-sandbox
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
-bench-rabbitmq: .venv/installed-dev .rabbitmq
-	PYTHONPATH=tests $(BIN)/python -m benchmarks.rabbitmq
+bench-brokers: .venv/installed-dev $(RABBITMQ)
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.brokers
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -9,6 +9,8 @@ from laneway.worker.logs import log
 
 pytest_plugins = [f"{file.parent.name}.stand_in" for file in Path(__file__).parent.glob("*/stand_in.py")]
 
+collect_ignore = [] if os.environ.get("TEST_KAFKA_BOOTSTRAP") else ["kafka/test_acls.py"]
+
 # These wait for real processes and servers, or simulate hours.
 SLOW = (
     "tests/process/",

@@ -11,16 +11,20 @@ import pytest
 
 from support import PROJECT, SAMPLE
 
-CODE = "infra/laneway_infra/gcp infra/laneway_infra/azure"
-BROKERS = "workers/laneway/brokers/pubsub workers/laneway/brokers/servicebus"
+CODE = "infra/laneway_infra/gcp infra/laneway_infra/azure infra/laneway_infra/kafka"
+BROKERS = "workers/laneway/brokers/pubsub workers/laneway/brokers/servicebus workers/laneway/brokers/kafka"
 TESTS_AND_STACKS = "tests/gcp tests/azure_program stacks/Pulumi.gcp-dev.yaml stacks/Pulumi.azure-dev.yaml"
+OWN_BROKERS = (
+    "tests/kafka stacks/Pulumi.kafka-dev.yaml "
+    "infra/laneway_infra/rabbitmq workers/laneway/brokers/rabbitmq tests/rabbitmq stacks/Pulumi.rabbitmq-dev.yaml"
+)
 VENDORS = re.compile("gcp|google|azure|pub/?sub|service ?bus|container.apps", re.IGNORECASE)
 
 
 @pytest.fixture(scope="module")
 def fork(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fork")
-    gone = {PROJECT / path for path in f"{CODE} {BROKERS} {TESTS_AND_STACKS}".split()}
+    gone = {PROJECT / path for path in f"{CODE} {BROKERS} {TESTS_AND_STACKS} {OWN_BROKERS}".split()}
 
     def ignore(parent, names):
         unwanted = ".git", ".venv", ".laneway", ".mypy_cache", ".fauxqs", ".rabbitmq", "__pycache__"

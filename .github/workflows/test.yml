@@ -15,7 +15,7 @@ jobs:
       fail-fast: false
       matrix:
         # None of these needs credentials: their clouds are stand-ins on loopback.
-        targets: [lint test, test-slow, test-deploy, test-install]
+        targets: [lint test, test-slow, test-deploy, test-install, test-brokers]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -26,4 +26,8 @@ jobs:
           cache: pip
           cache-dependency-path: workers/constraints.txt
       - uses: pulumi/actions@v6 # with no command, it only installs the CLI
+      - if: matrix.targets == 'test-brokers'
+        uses: mamba-org/setup-micromamba@v2 # which installs RabbitMQ
+      - if: matrix.targets == 'test-brokers' && hashFiles('tests/kafka/real_cluster.sh') != ''
+        run: tests/kafka/real_cluster.sh && echo TEST_KAFKA_BOOTSTRAP=127.0.0.1:9092 >> "$GITHUB_ENV"
       - run: make ${{ matrix.targets }}

@@ -1,7 +1,7 @@
 """The mock cluster inside librdkafka, as a program: `mock.py [CERTIFICATE KEY]`. It is not Kafka.
 
-It has no users or ACLs, compacts nothing, and keeps only about 5 MB of a partition. It prints its port, and then makes a
-topic for each line of `NAME PARTITIONS` that it reads.
+It has no users or ACLs, compacts nothing, and keeps only about 5 MB of a partition. It prints its port, and then
+answers each command that it reads with a line.
 """
 
 import asyncio
@@ -38,6 +38,19 @@ async def behind_tls(port, certificate, key):
     return (await asyncio.start_server(connected, "127.0.0.1", 0, ssl=context)).sockets[0].getsockname()[1]
 
 
+def obey(cluster, *words):
+    match words:
+        case "topic", name, partitions:
+            rd_kafka("mock_topic_create", cluster, name.encode(), int(partitions), 1)
+        case "fail", request, times, error:
+            errors = (ctypes.c_int * int(times))(*[int(error)] * int(times))
+            rd_kafka("mock_push_request_errors_array", cluster, int(request), len(errors), errors)
+        case "delay", milliseconds:
+            rd_kafka("mock_broker_set_rtt", cluster, 1, int(milliseconds))
+        case [state]:
+            rd_kafka(f"mock_broker_set_{state}", cluster, 1)
+
+
 async def main():
     cluster = ctypes.c_void_p(rd_kafka("mock_cluster_new", ctypes.c_void_p(rd_kafka("new", 0, None, None, 0)), 1))
     rd_kafka("mock_group_initial_rebalance_delay_ms", cluster, 0)
@@ -47,10 +60,8 @@ async def main():
         rd_kafka("mock_broker_set_host_port", cluster, 1, b"localhost", port)
     print(port, flush=True)
     while line := await asyncio.to_thread(sys.stdin.readline):
-        name, partitions = line.split()
-        print(
-            rd_kafka("mock_topic_create", cluster, name.encode(), int(partitions), 1, returns=ctypes.c_int), flush=True
-        )
+        obey(cluster, *line.split())
+        print(flush=True)
     os._exit(0)
 
 

@@ -23,13 +23,16 @@ class Mock:
         command = [sys.executable, "-P", Path(__file__).with_name("mock.py"), *tls]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self.process = subprocess.Popen(command, text=True, **pipes)
-        self.host = f"127.0.0.1:{int(self.process.stdout.readline())}"
+        self.host = f"{'localhost' if tls else '127.0.0.1'}:{int(self.process.stdout.readline())}"
         self.client_settings = {"bootstrap.servers": self.host}
 
     def apply(self, resources):
         for topic in declared(resources, "topic"):
-            print(topic["name"], int(topic["partitions"]), file=self.process.stdin, flush=True)
-            assert self.process.stdout.readline() == "0\n"
+            self.tell("topic", topic["name"], int(topic["partitions"]))
+
+    def tell(self, *words):
+        print(*words, file=self.process.stdin, flush=True)
+        assert self.process.stdout.readline()
 
     def close(self):
         self.process.kill()

@@ -1,15 +1,14 @@
 """The lanes' alerts, on promtool."""
 
 import json
-import shutil
-import subprocess
 
 import pytest
 
 from rabbitmq.kit import Kit
+from support.own_broker import NEEDS_PROMTOOL, alerts_are, check_on_promtool
 from support.programs import lane
 
-pytestmark = [pytest.mark.kube, pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not on PATH")]
+pytestmark = NEEDS_PROMTOOL
 
 
 @pytest.mark.parametrize(
@@ -24,6 +23,7 @@ pytestmark = [pytest.mark.kube, pytest.mark.skipif(not shutil.which("promtool"),
         ("50+0", "7+0", "0+0", ["Age", "Stalled"]),
         ("0+0", "7+0", "1+0", ["DeadLetters"]),
         ("0+0", "failing", "0+0", ["Stalled"]),
+        ("50+0", "parked", "0+0", ["Age"]),  # while other types flow
         (None, "0+100", None, ["BrokerUnseen"]),
     ],
 )
@@ -38,14 +38,7 @@ def test_these_fire_and_no_others(tmp_path, held, succeeded, dead, alerts):
     if succeeded == "failing":
         name, _ = series.popitem()
         series[name.replace("succeeded", "failed")] = "0+100"
-    given = [{"series": name, "values": f"{values}x60"} for name, values in series.items() if values]
-    firing = [{"labels": f'{{alertname="Laneway{name}"}}', "value": 1} for name in alerts]
-    check = {"expr": 'sum by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "10m", "exp_samples": firing}
-    tests = {
-        "rule_files": ["rules.yml"],
-        "tests": [{"interval": "15s", "input_series": given, "promql_expr_test": [check]}],
-    }
-    (tmp_path / "rules.yml").write_text(outputs["alertRules"])
-    (tmp_path / "tests.yml").write_text(json.dumps(tests))
-    done = subprocess.run(["promtool", "test", "rules", "tests.yml"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    if succeeded == "parked":
+        name, _ = series.popitem()
+        series |= {name: "0+100", f'laneway_parked_age_seconds{{stack="{stack}",lane="jobs"}}': "0+15"}
+    check_on_promtool(tmp_path, series, *alerts_are(alerts), outputs["alertRules"])

@@ -1,7 +1,7 @@
 """A stack's lanes and users on a Kafka cluster."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pulumi_kafka as kafka
@@ -10,7 +10,7 @@ from pulumi_random import RandomPassword
 
 from laneway.manifest import PASSWORD_VARIABLE, USER_VARIABLE
 from laneway_infra.contracts import Context, Principal, Queues
-from laneway_infra.kafka.access import LaneAccess, to_operate, to_publish, to_watch, to_work
+from laneway_infra.kafka.access import LaneAccess, Right, to_operate, to_publish, to_watch, to_work
 from laneway_infra.kafka.lane import Lane
 from laneway_infra.kafka.spec import cluster_of
 from laneway_infra.plan.sizing import lane_sizings
@@ -56,10 +56,10 @@ class Topics(Queues):
     ) -> dict[str, LaneAccess]:
         stack, access = self._context.stack, {}
         for key, lane in self.lanes.items():
-            users = {
+            users: dict[Callable[[Lane], Iterable[Right]], Sequence[object]] = {
                 to_publish: [*(publishers[key] or ()), *(workers[group].id for group in stack.groups_publishing(key))],
                 to_work: [workers[group].id for group in stack.groups_serving(key)],
-                to_operate: list(stack.operators),
+                to_operate: stack.operators,
                 to_watch: [self.probe.id],
             }
             grants = [(user_name(user), right) for needs in users for user in users[needs] for right in needs(lane)]

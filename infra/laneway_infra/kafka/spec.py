@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from laneway.brokers.kafka import TRAITS
 from laneway_infra.contracts import BrokerSpec
@@ -11,7 +11,7 @@ from laneway_infra.durations import DAY, MINUTE
 from laneway_infra.inputs.problems import Problem
 from laneway_infra.inputs.values import AnyCase, Section, Several, matching
 from laneway_infra.stack import Lane, Stack
-from laneway_infra.stack.no_cloud import USER_CHECKS, unscraped_groups
+from laneway_infra.stack.no_cloud import USER_CHECKS, unscraped_groups, without_a_password
 from laneway_infra.stack.rules import refuse
 
 
@@ -19,7 +19,11 @@ class Kafka(Section):
     """An existing cluster."""
 
     bootstrap: Several[
-        Annotated[str, matching(r"[\w.-]{1,180}:\d{1,5}", "is not a broker. Write HOST:PORT, one an entry.")]
+        Annotated[
+            str,
+            AfterValidator(without_a_password),
+            matching(r"[\w.-]{1,180}:\d{1,5}", "is not a broker. Write HOST:PORT, one an entry."),
+        ]
     ] = Field(min_length=1, max_length=5, description="Some of its brokers, such as kafka.internal:9093.")
     tls: bool = Field(True, description="Connect with TLS, and verify the brokers' certificates.")
     sasl: Annotated[Literal["scram-sha-512", "scram-sha-256", "none"], AnyCase] = Field(

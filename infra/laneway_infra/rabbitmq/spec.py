@@ -10,18 +10,12 @@ from laneway.brokers.rabbitmq import TRAITS
 from laneway_infra.contracts import BrokerSpec
 from laneway_infra.durations import DAY, MINUTE
 from laneway_infra.inputs.problems import Problem
-from laneway_infra.inputs.values import Section, error_without_value, matching
+from laneway_infra.inputs.values import Section, matching
 from laneway_infra.stack import Stack
-from laneway_infra.stack.no_cloud import USER_CHECKS, unscraped_groups
+from laneway_infra.stack.no_cloud import USER_CHECKS, unscraped_groups, without_a_password
 from laneway_infra.stack.rules import refuse
 
 _HOST = r"://[\w.-]+(:\d{1,5})?"
-
-
-def _without_a_password(url: str) -> str:
-    if "@" in url:
-        raise error_without_value("holds a user or a password. Leave them out: the stack makes the workers' users.")
-    return url
 
 
 class Server(Section):
@@ -29,7 +23,7 @@ class Server(Section):
 
     url: Annotated[
         str,
-        AfterValidator(_without_a_password),
+        AfterValidator(without_a_password),
         matching(f"amqps?{_HOST}/?", "is not a server. Write amqps://HOST, with no vhost."),
     ] = Field(description="Where workers and publishers connect, such as amqps://mq.internal.")
     vhost: Annotated[
@@ -37,7 +31,7 @@ class Server(Section):
     ] = Field(description="A vhost for this stack alone, which it makes.")
     management: Annotated[
         str,
-        AfterValidator(_without_a_password),
+        AfterValidator(without_a_password),
         matching(rf"https?{_HOST}(/[\w./-]*)?", "is not a URL. Write https://HOST:15671."),
     ] = Field("", description="The HTTP API, for KEDA and `status`. By default, its usual port on that host.")
 

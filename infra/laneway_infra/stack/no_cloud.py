@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from laneway import LanewayError
 from laneway_infra.contracts import CloudSpec
 from laneway_infra.inputs.problems import Problem
+from laneway_infra.inputs.values import error_without_value
 from laneway_infra.stack.pending import pending_in
 from laneway_infra.stack.references import SECRET_REFERENCE
 from laneway_infra.stack.rules import refuse
@@ -58,3 +59,9 @@ def unscraped_groups(stack: "Stack") -> Iterator[Problem]:
     for at, group in () if stack.runtime_spec.scaler else stack.groups_by_place.items():
         if not group.metrics_port:
             yield Problem((*at, "metricsPort"), "is not set, and the lanes' alarms need the workers' figures. Set it.")
+
+
+def without_a_password(url: str) -> str:
+    if "@" in url:
+        raise error_without_value("holds a user or a password. Leave them out: the stack makes the workers' users.")
+    return url

@@ -4,7 +4,7 @@ import base64
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -42,7 +42,7 @@ class Delivery:
     sent_at: float
     first_received_at: float
     sender: str
-    receipt: Any  # means something only to the broker that made it
+    receipt: Any = field(repr=False)  # means something only to the broker that made it
     serial: int | None = None  # tells messages apart where the sender picks their ids
     has_dead_letter: bool = False  # a copy of it is in the dead-letter queue
 

@@ -99,8 +99,9 @@ class KafkaBroker(Broker):
             receivers, letters = self._receivers.values(), self._letters.values()
             self._receivers, self._letters = {}, {}
         close_all(receivers)
-        for each in *letters, self._sender:
+        for each in letters:
             each.close()
+        self._sender.close()
 
     def _encode(self, message: Outgoing) -> Record:
         return format.record_for(message)

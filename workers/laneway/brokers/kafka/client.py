@@ -75,7 +75,7 @@ class Client(Generic[Api]):
 
     def __init__(self, cluster: Cluster, kind: type[Api], settings: Mapping[str, Any]) -> None:
         self.trouble: KafkaError | None = None
-        self.has_failed = False  # for good, so that it has to be made anew
+        self.has_failed: bool = False  # for good, so that it has to be made anew
         quiet = {"error_cb": self._note, "log_level": 0, "allow.auto.create.topics": False}
         with self.errors():
             self.api: Api = kind(cluster.settings() | quiet | dict(settings))

@@ -106,7 +106,8 @@ class Member:
 
     def lease(self, count: int) -> list[tuple[Lease, int]]:
         """Each with its deliveries. Those are committed first, or a record that kills workers would never stop."""
-        leased, ends_at = [], time.monotonic() + self._lane.lease
+        leased: list[tuple[Lease, int]] = []
+        ends_at = time.monotonic() + self._lane.lease
         while len(leased) < count and self._has_due():
             fetched = heapq.heappop(self._buffer)
             fetched.partition.weight -= fetched.weight

@@ -48,8 +48,9 @@ class Meter:
         return figures
 
     def close(self) -> None:
-        for each in self._letters, *self._cursors:
-            each.close()
+        self._letters.close()
+        for cursor in self._cursors:
+            cursor.close()
 
 
 class KafkaMonitor(Monitor):

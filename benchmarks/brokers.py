@@ -1,39 +1,39 @@
-"""Laneway, Celery and Dramatiq on one real RabbitMQ, all with quorum queues: make bench-rabbitmq"""
+"""On a real RabbitMQ, beside Celery and Dramatiq, and on librdkafka's mock of Kafka: make bench-brokers"""
 
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import median
+from typing import Any
 
-from rabbitmq.server import Server
-from rabbitmq.stand_in import RabbitCloud
+from support.plugins import TESTED
 
 from .cases import BUSY, BUSY_BACKLOG, NO_OP, SETTLE, SINGLE_GAP
 from .contenders import CONTENDERS, Setting
 from .install import install_peers
-from .processes import HERE, spawn
+from .processes import HERE, Child, spawn
 from .trial import JOB_BYTES, Span
 
-NAMES = "laneway", "celery", "dramatiq"
-BACKLOG, REPEATS, SINGLES, WINDOW = 14_000, 3, 8, 3
+BACKLOG, REPEATS, SINGLES, WINDOW = 20_000, 3, 8, 3
 Send = Callable[[str, list[str]], None]
 
 
 @contextmanager
 def working(
-    server: Server, name: str, setting: Setting, backlog: int
-) -> Iterator[tuple[Send, Callable[[], dict[str, Span]]]]:
-    cloud, contender = RabbitCloud(server), CONTENDERS[name]
-    vhost, group = cloud.address["vhost"], {"max": 1, "slots": setting.slots, "serves": ["urgent", "low"]}
+    new_cloud: Callable[[], Any], name: str, setting: Setting, backlog: int
+) -> Iterator[tuple[Send, Callable[[], dict[str, Span]], Child]]:
+    cloud, contender = new_cloud(), CONTENDERS[name]
+    vhost, group = cloud.address.get("vhost"), {"max": 1, "slots": setting.slots, "serves": ["urgent", "low"]}
     urgent = {"name": "urgent", "targetWait": "30s", "jobTime": "400ms", "publishers": "anyone", "workers": group}
     manifest = cloud.deploy_lanes(
         urgent, {"name": "low", "targetWait": "1h", "jobTime": "400ms"}, app="laneway_app:app"
     )
-    server.call("PUT", "vhosts", vhost, body={"default_queue_type": "quorum"})
+    if vhost:
+        cloud.server.call("PUT", "vhosts", vhost, body={"default_queue_type": "quorum"})
     launch = contender.launch(setting, dict.fromkeys(["urgent", "low"], "unused"))
     arguments = launch.arguments.replace(f"{name}_app", f"{name}_rabbitmq").split()
     with tempfile.NamedTemporaryFile("r") as journal:
@@ -63,22 +63,23 @@ def working(
             send("low", [f"low-{number}" for number in range(backlog)])
             with spawn(name, [contender.python, *arguments], environment) as child:
                 child.wait_until("finish a job", finished)
-                yield send, finished
+                yield send, finished, child
     cloud.close()
 
 
-def jobs_a_second(server: Server, name: str) -> float:
-    with working(server, name, NO_OP, BACKLOG) as (_, finished):
+def no_op(new_cloud: Callable[[], Any], name: str) -> tuple[float, float]:
+    """Jobs a second, and the peak memory in MB."""
+    with working(new_cloud, name, NO_OP, BACKLOG) as (_, finished, child):
         start = time.monotonic() + 0.5
         time.sleep(WINDOW + 1)
-        ends = [span.end for span in finished().values()]
+        ends, memory = [span.end for span in finished().values()], child.peak_megabytes()
     window = min(WINDOW, max(ends) - start) if len(ends) == BACKLOG else WINDOW
-    return sum(start <= end < start + window for end in ends) / window
+    return sum(start <= end < start + window for end in ends) / window, memory
 
 
-def urgent_waits(server: Server, name: str) -> list[float]:
+def urgent_waits(new_cloud: Callable[[], Any], name: str, backlog: int) -> list[float]:
     """From before the send to the start of the handler."""
-    with working(server, name, BUSY, BUSY_BACKLOG) as (send, finished):
+    with working(new_cloud, name, BUSY, backlog) as (send, finished, _):
         send("urgent", ["first"])  # which opens the connection
         time.sleep(SETTLE)
         sent_at = {}
@@ -90,16 +91,37 @@ def urgent_waits(server: Server, name: str) -> list[float]:
     return [spans[job].start - at if job in spans else float("inf") for job, at in sent_at.items()]
 
 
-if __name__ == "__main__":
+def report(broker: str, new_cloud: Callable[[], Any], names: list[str], backlog: int) -> None:
+    runs = {name: [] for name in names}
+    for name in names * REPEATS:
+        runs[name].append(no_op(new_cloud, name))
+    for name in names:
+        (rates, memory), waits = zip(*runs[name], strict=True), urgent_waits(new_cloud, name, backlog)
+        print(
+            f"{name} on {broker}: {median(rates):,.0f} no-op jobs a second ({min(rates):,.0f}-{max(rates):,.0f}), "
+            f"in {max(memory):.1f} MB. An urgent job behind {backlog:,} starts in {median(waits):.2f} s, "
+            f"at worst {max(waits):.2f} s"
+        )
+
+
+def on_rabbitmq() -> None:
+    from rabbitmq.server import Server
+    from rabbitmq.stand_in import RabbitCloud
+
     install_peers()
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server:
-        rates = {name: [] for name in NAMES}
-        for name in NAMES * REPEATS:
-            rates[name].append(jobs_a_second(server, name))
-        for name in NAMES:
-            waits = urgent_waits(server, name)
-            print(
-                f"{name}: {median(rates[name]):,.0f} no-op jobs a second "
-                f"({min(rates[name]):,.0f}-{max(rates[name]):,.0f}). "
-                f"An urgent job starts in {median(waits):.2f} s, at worst {max(waits):.2f} s"
-            )
+        report("RabbitMQ", lambda: RabbitCloud(server), ["laneway", "celery", "dramatiq"], BUSY_BACKLOG)
+
+
+def on_kafka() -> None:
+    from kafka.server import Mock
+    from kafka.stand_in import KafkaCloud
+
+    with closing(Mock()) as server:
+        report("Kafka's mock", lambda: KafkaCloud(server), ["laneway"], BACKLOG)
+
+
+if __name__ == "__main__":
+    for broker, run in {"kafka": on_kafka, "rabbitmq": on_rabbitmq}.items():
+        if broker in (sys.argv[1:] or TESTED):
+            run()

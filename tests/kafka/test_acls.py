@@ -1,0 +1,55 @@
+"""The declared users and ACLs. They need a real cluster, and are left out unless TEST_KAFKA_BOOTSTRAP names one."""
+
+import pytest
+
+from laneway import Outgoing
+from laneway.brokers import BrokerError, Fault
+from laneway.brokers.monitor import monitor_for
+from support import lane, signed_in_as, wait_until
+
+pytestmark = pytest.mark.brokers
+
+
+@pytest.fixture
+def guarded(kafka_cloud):
+    for user in "orders", "reports", "stranger", "oncall":
+        kafka_cloud.server.add_user(user, "dummy")
+    lanes = lane("high", publishers="orders"), lane("low", publishers="reports")
+    return kafka_cloud.deploy_lanes(*lanes, operators="oncall")
+
+
+def variables_of(exported):
+    return exported["environment"] | exported["secrets"]
+
+
+def test_only_a_listed_user_reaches_high(kafka_cloud, guarded):
+    users = {name: signed_in_as(name, "dummy") for name in ("orders", "oncall", "reports", "stranger")}
+    users["worker"] = variables_of(kafka_cloud.declared.outputs["workers"]["high"])
+    users["mistyped"] = signed_in_as("orders", "wrong")
+
+    def fault(user):
+        return getattr(kafka_cloud.broker(guarded, user).send(guarded.lane("high"), [Outgoing("a")])[0], "fault", None)
+
+    expected = dict.fromkeys(users, Fault.DENIED) | {"orders": None, "oncall": None, "mistyped": Fault.CREDENTIALS}
+    assert {name: fault(user) for name, user in users.items()} == expected
+
+
+def test_a_worker_an_operator_and_the_probe_can_each_do_their_part(kafka_cloud, guarded, monkeypatch):
+    high, outputs = guarded.lane("high"), kafka_cloud.declared.outputs
+    worker = kafka_cloud.broker(guarded, variables_of(outputs["workers"]["high"]))
+    operator = kafka_cloud.broker(guarded, signed_in_as("oncall", "dummy"))
+    dead = operator.dead_letters_of(high)
+    operator.send(high, [Outgoing("a")])
+    assert not worker.retry(high, dict.fromkeys(wait_until(lambda: worker.receive(high, 1, 1)), 1))
+    worker.dead_letter(high, wait_until(lambda: worker.receive(high, 1, 1))[0], "no such user")
+    letters = wait_until(lambda: operator.receive(dead, 1, 1))
+    assert not operator.resend(high, letters) and not operator.acknowledge(dead, letters)
+
+    for name, value in variables_of(outputs["probe"]).items():
+        monkeypatch.setenv(name, value)
+    status = monitor_for(guarded).lane(high)
+    assert (status.depth.value, status.dead_letters.value) == (1, 0)
+    for forbidden in guarded.lane("low"), dead:
+        with pytest.raises(BrokerError) as caught:
+            worker.receive(forbidden, 1, 5)
+        assert caught.value.fault is Fault.DENIED

@@ -1,0 +1,117 @@
+"""A cluster that is slow, refuses, or is not who it claims to be. Only the mock can be told to."""
+
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+from confluent_kafka import KafkaError
+
+from kafka.server import Mock
+from kafka.stand_in import KafkaCloud
+from laneway import Outgoing
+from laneway.brokers import BrokerError, Fault
+from support import lane, wait_until
+
+pytestmark = pytest.mark.brokers
+
+PRODUCE, COMMIT, READ_COMMITS = 0, 8, 9
+# The Python client cannot send such a name, so this calls the library below it.
+ODD_HEADER = """
+import ctypes, sys, confluent_kafka
+library, pointer, size = ctypes.CDLL(confluent_kafka.cimpl.__file__), ctypes.c_void_p, ctypes.c_size_t
+library.rd_kafka_new.restype = pointer
+producer = pointer(library.rd_kafka_new(0, None, None, 0))
+library.rd_kafka_brokers_add(producer, sys.argv[1].encode())
+TOPIC, VALUE, HEADER, topic = 1, 4, 9, sys.argv[2].encode()
+library.rd_kafka_producev(producer, TOPIC, topic, VALUE, b"odd", size(3), HEADER, b"\\xff", b"", size(0), 0)
+library.rd_kafka_flush(producer, 30_000)
+"""
+
+
+@pytest.fixture
+def on_mock(request):
+    def start(*tls, **address):
+        request.addfinalizer((mock := Mock(*tls)).close)
+        request.addfinalizer((cloud := KafkaCloud(mock)).close)
+        cloud.address |= address
+        manifest = cloud.deploy_lanes(lane())
+        return mock, cloud.broker(manifest), manifest.lanes[0]
+
+    return start
+
+
+def test_a_record_is_not_handed_out_until_its_delivery_is_committed(on_mock):
+    mock, broker, jobs = on_mock()
+    KafkaCloud.join(broker, jobs)
+    mock.tell("fail", COMMIT, 1, KafkaError.GROUP_AUTHORIZATION_FAILED)
+    broker.send(jobs, [Outgoing("a")])
+    with pytest.raises(BrokerError) as caught:
+        broker.receive(jobs, 1, 10)
+    assert (caught.value.fault, broker.receive(jobs, 1, 10)[0].message.attempt) == (Fault.DENIED, 1)
+
+
+def test_a_worker_that_may_not_join_is_told_at_its_first_poll(on_mock):
+    mock, broker, jobs = on_mock()
+    mock.tell("fail", READ_COMMITS, 1, KafkaError.GROUP_AUTHORIZATION_FAILED)
+    with pytest.raises(BrokerError) as caught:
+        broker.receive(jobs, 1, 0)
+    assert caught.value.fault is Fault.DENIED
+
+
+def test_a_retry_that_could_not_be_written_comes_back_when_its_lease_ends(on_mock):
+    mock, broker, jobs = on_mock()
+    broker.send(jobs, [Outgoing("a")])
+    (first,) = broker.receive(jobs, 1, 20)
+    mock.tell("fail", PRODUCE, 1, KafkaError.TOPIC_AUTHORIZATION_FAILED)
+    assert broker.retry(jobs, {first: 600})[first].fault is Fault.DENIED
+    assert [(x.message.id, x.message.attempt) for x in broker.receive(jobs, 1, 20)] == [(first.message.id, 2)]
+
+
+def test_slow_replies_and_a_restart_lose_nothing(on_mock):
+    mock, broker, jobs = on_mock()
+    sent, done = set(broker.send(jobs, [Outgoing("a")] * 600)), set()
+
+    def work():
+        with suppress(BrokerError):
+            deliveries = broker.receive(jobs, 100, 1)
+            done.update(each.message.id for each in deliveries)
+            broker.acknowledge(jobs, deliveries)
+        return done
+
+    mock.tell("delay", 200)
+    wait_until(work)
+    mock.tell("down")
+    with pytest.raises(BrokerError):
+        wait_until(lambda: broker.receive(jobs, 1, 1) and False)
+    assert broker.send(jobs, [Outgoing("b")])[0].fault is Fault.UNAVAILABLE
+    mock.tell("up")
+    wait_until(lambda: work() >= sent, 90)
+
+
+@pytest.mark.parametrize(("name", "is_trusted"), [("localhost", True), ("localhost", False), ("elsewhere", True)])
+def test_tls_checks_the_certificate_and_its_name(on_mock, tmp_path, monkeypatch, name, is_trusted):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    request = "openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate
+    subprocess.run([*request, "-subj", f"/CN={name}"], check=True, capture_output=True)
+    if is_trusted:
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    _, broker, jobs = on_mock(certificate, key, tls=True)
+    (answer,) = broker.send(jobs, [Outgoing("a")])
+    if is_trusted and name == "localhost":
+        assert broker.receive(jobs, 1, 20)[0].message.id == answer
+    else:
+        assert "certificate verify failed" in str(answer)
+
+
+def test_a_header_whose_name_is_no_text_makes_a_dead_letter_and_holds_up_nothing(on_mock):
+    mock, broker, jobs = on_mock()
+    subprocess.run([sys.executable, "-c", ODD_HEADER, mock.host, jobs.topic], check=True)
+    broker.send(jobs, [Outgoing("plain")])
+    bodies, dead = [], broker.dead_letters_of(jobs)
+    wait_until(
+        lambda: bodies.extend(x.message.body for x in broker.receive(jobs, 9, 1)) or (bodies and broker.count(dead))
+    )
+    (letter,) = broker.peek(dead)
+    assert (bodies, letter.message.body) == (["plain"], "odd")
+    assert "not UTF-8" in letter.message.attributes["laneway.reason"]
