@@ -9,16 +9,18 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
+from random import Random
 from urllib.request import urlopen
 
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, Producer, TopicPartition
 
 from laneway import Outgoing
 from laneway.brokers import Fault
 from laneway.brokers.kafka.client import Cluster
 from laneway.brokers.kafka.cursor import Cursor
-from laneway.brokers.kafka.member import BUFFER, MAX_HANDOVER
+from laneway.brokers.kafka.ledger import MAX_METADATA, Ledger
+from laneway.brokers.kafka.member import BUFFER, BUSY_AT_MOST
 from laneway.brokers.monitor import monitor_for
 from support import lane, wait_until
 from support.system import StandInSystem
@@ -119,7 +121,7 @@ def test_a_worker_that_asks_for_nothing_for_longer_than_the_poll_interval_stays_
     broker, jobs = kafka_lane
     sent = set(broker.send(jobs, [Outgoing("a")] * 4 * BUFFER))
     (held,) = take(broker, jobs, 1)
-    until = time.monotonic() + jobs.lease + MAX_HANDOVER + 3
+    until = time.monotonic() + jobs.lease + BUSY_AT_MOST + 3
     while time.monotonic() < until:
         assert not broker.renew(jobs, [held])
         time.sleep(1)
@@ -242,3 +244,19 @@ def test_a_forked_child_of_a_publisher_can_exit_in_the_ordinary_way(deploy):
     system = deploy(lane())
     subprocess.run([sys.executable, "-c", FORKING_SERVER, system.manifest.to_json()], check=True, timeout=60)
     assert status_of(system) == (3, 0, 0)
+
+
+def test_a_new_owner_works_through_a_nearly_full_list_of_unfinished_records(kafka_cloud):
+    manifest, random = kafka_cloud.deploy_lanes(lane(partitions=1)), Random(0)
+    broker, jobs = kafka_cloud.broker(manifest), manifest.lanes[0]
+    broker.send(jobs, [Outgoing("a")] * 20_010)
+    unfinished = {offset: random.randrange(3) for offset in random.sample(range(20_000), 2500)}
+    commit = Ledger(20_000, 20_000, dict(sorted(unfinished.items()))).commit()
+    assert len(commit[1]) > 0.8 * MAX_METADATA
+    crashed = Consumer(kafka_cloud.server.client_settings | {"group.id": jobs.queue})
+    crashed.commit(offsets=[TopicPartition(jobs.queue, 0, *commit)], asynchronous=False)
+    crashed.close()
+    held = take(broker, jobs, 2500)
+    assert not broker.acknowledge(jobs, held)
+    offsets = [int(each.message.id.rpartition(":")[2]) for each in (*held, *take(broker, jobs, 10))]
+    assert offsets == [*sorted(unfinished), *range(20_000, 20_010)]

@@ -115,3 +115,12 @@ def test_a_header_whose_name_is_no_text_makes_a_dead_letter_and_holds_up_nothing
     (letter,) = broker.peek(dead)
     assert (bodies, letter.message.body) == (["plain"], "odd")
     assert "not UTF-8" in letter.message.attributes["laneway.reason"]
+
+
+def test_an_idle_worker_is_told_for_as_long_as_its_cluster_is_down(on_mock):
+    mock, broker, jobs = on_mock()
+    KafkaCloud.join(broker, jobs)
+    mock.tell("down")
+    for wait in 10, 0:
+        with pytest.raises(BrokerError):
+            broker.receive(jobs, 1, wait)

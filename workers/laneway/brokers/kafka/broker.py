@@ -4,7 +4,6 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from laneway.brokers.base import Answers, Broker, BrokerError, Delivery, Failures
@@ -18,6 +17,7 @@ from laneway.brokers.kafka.sender import Sender
 from laneway.brokers.owner import close_all
 from laneway.manifest import LaneManifest, Manifest
 from laneway.message import Message, Outgoing
+from laneway.worker.logs import describe, log
 
 
 class KafkaBroker(Broker):
@@ -35,8 +35,7 @@ class KafkaBroker(Broker):
         deliveries = []
         for delivery in self._receiver(lane).receive(count, wait):
             if reason := _reason_not_to_run(lane, delivery):
-                with suppress(BrokerError):  # it comes back when its lease ends
-                    self.dead_letter(lane, delivery, reason)
+                self._bury(lane, delivery, reason)
             else:
                 deliveries.append(delivery)
         return deliveries
@@ -111,6 +110,14 @@ class KafkaBroker(Broker):
 
     def _send_batches(self, lane: LaneManifest, messages: Mapping[int, Record]) -> Iterator[Answers]:
         return self._sender.send(lane.queue, messages)
+
+    def _bury(self, lane: LaneManifest, delivery: Delivery, reason: str) -> None:
+        fields = describe(delivery.message) | {"reason": reason}
+        try:
+            self.dead_letter(lane, delivery, reason)
+            log.error("sent a message to the dead-letter queue", extra=fields)
+        except BrokerError as error:  # it comes back when its lease ends
+            log.error("cannot dead-letter a message", extra=fields | {"fault": error.fault, "detail": str(error)})
 
     def _write(self, lane: LaneManifest, topic: str, records: Sequence[Record]) -> list[str | BrokerError]:
         return self._send(lane, records, lambda record: record, lambda _, batch: self._sender.send(topic, batch))

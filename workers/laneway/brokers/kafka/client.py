@@ -96,6 +96,13 @@ class Client(Generic[Api]):
             raise BrokerError(fault_of(found.error), f"{found.error.str()} ({topic})")
         return list(found.partitions)
 
+    def check_connection(self, topic: str) -> None:
+        """A consumer that has lost its cluster only gets no records, like one whose lane is empty."""
+        if self.trouble:
+            with self.errors():
+                self.api.list_topics(topic, timeout=3)
+            self.trouble = None
+
     def close(self) -> None:
         _in_use.discard(self)
         if isinstance(self.api, Consumer):

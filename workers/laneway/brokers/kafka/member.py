@@ -21,6 +21,7 @@ from laneway.manifest import LaneManifest
 BUFFER, UNIT = 256, 8 * 1024  # records to fetch ahead. A large one counts once more for each unit of bytes
 REST_AFTER = 1  # seconds with a full buffer. Pausing drops what was fetched, and resuming is slow, so both are rare
 MAX_HANDOVER = 10  # for running jobs to finish when their partition moves. The whole group waits for that
+BUSY_AT_MOST = 2 * MAX_HANDOVER + TIMEOUT  # between polls, as a lane's two members share a thread
 _REBALANCING = (
     KafkaError.REBALANCE_IN_PROGRESS,
     KafkaError.ILLEGAL_GENERATION,
@@ -68,6 +69,7 @@ class Member:
         """During a handover, `wait` takes in the worker's settlements for up to so many seconds."""
         self.leases: set[Lease] = set()
         self._lane, self._wait, self._reads_copies = lane, wait, lane.queue not in topics
+        self._topics = topics
         self._partitions: dict[tuple[str | None, int | None], Partition] = {}
         self._changed: set[Partition] = set()  # since the last commit
         self._buffer: list[Fetched] = []  # a heap
@@ -77,7 +79,7 @@ class Member:
             "partition.assignment.strategy": "cooperative-sticky",  # a rebalance leaves the other partitions running
             "session.timeout.ms": lane.lease * 1000,
             "heartbeat.interval.ms": 1000,
-            "max.poll.interval.ms": (lane.lease + MAX_HANDOVER) * 1000,
+            "max.poll.interval.ms": (lane.lease + BUSY_AT_MOST) * 1000,
         }
         self.client = Client(cluster, Consumer, READING | membership)
         try:
@@ -100,9 +102,7 @@ class Member:
                 record, wait = self.client.api.poll(wait), 0
                 self._polled_at = time.monotonic()
                 room = room - self._take_in(record) if record is not None else 0
-        if (trouble := self.client.trouble) and trouble.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL):
-            self.client.trouble = None
-            raise self.client.explained(trouble)
+        self.client.check_connection(self._topics[0])
 
     def lease(self, count: int) -> list[tuple[Lease, int]]:
         """Each with its deliveries. Those are committed first, or a record that kills workers would never stop."""
@@ -191,7 +191,8 @@ class Member:
         """Only retries can fill a partition's share, while they wait to fall due."""
         for partition in self._partitions.values():
             is_crowded = partition.weight >= (BUFFER if partition.is_paused else 2 * BUFFER)
-            if partition.is_paused != (self._is_resting or partition.is_full or is_crowded):
+            is_full = partition.is_full and partition.ledger.position >= partition.ledger.end  # first, the inherited
+            if partition.is_paused != (self._is_resting or is_full or is_crowded):
                 change = self.client.api.resume if partition.is_paused else self.client.api.pause
                 change([TopicPartition(partition.topic, partition.number)])
                 partition.is_paused = not partition.is_paused

@@ -26,6 +26,7 @@ class Receiver(Owner[Delivery]):
         self._cluster, self._lane = cluster, lane
         self._members: dict[str, Member] = {}  # by group
         self._tend_at, self._leave_by = 0.0, math.inf
+        self._unreported: BrokerError | None = None  # from while no poll was open
         super().__init__(f"kafka-{lane.name}")
 
     def renew(self, deliveries: Iterable[Delivery], seconds: float) -> Failures:
@@ -53,8 +54,10 @@ class Receiver(Owner[Delivery]):
         self._run_tasks(0 if is_asked else TICK, TICK)
         if self._polls:
             self._for_each(self._answer_polls(self._receive), Member.release)
-        with suppress(BrokerError):
+        try:
             self._perform(partial(self._tend, is_asked=is_asked))
+        except BrokerError as error:
+            self._unreported = error
 
     def _perform(self, operation: Callable[[], T]) -> T:
         try:
@@ -73,6 +76,9 @@ class Receiver(Owner[Delivery]):
     def _receive(self, count: int) -> list[Delivery]:
         if self._leave_by < math.inf:
             return []
+        if error := self._unreported:
+            self._unreported = None
+            raise error
         of_lane, of_retries = (self._member(*each) for each in consumer_groups(self._lane.queue).items())
         of_retries.fetch(0)
         of_lane.fetch(0)
