@@ -9,6 +9,12 @@ from laneway.brokers import connect
 from support import lane, signed_in_as, wait_until
 
 
+def take(broker, queue, count):
+    found = []
+    wait_until(lambda: found.extend(broker.receive(queue, min(100, count - len(found)), 1)) or len(found) == count)
+    return found
+
+
 class KafkaCloud:
     environment = signed_in_as("admin", "admin")
 

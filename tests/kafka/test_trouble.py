@@ -8,7 +8,7 @@ import pytest
 from confluent_kafka import KafkaError
 
 from kafka.server import Mock
-from kafka.stand_in import KafkaCloud
+from kafka.stand_in import KafkaCloud, take
 from laneway import Outgoing
 from laneway.brokers import BrokerError, Fault
 from support import lane, wait_until
@@ -106,6 +106,8 @@ def test_tls_checks_the_certificate_and_its_name(on_mock, tmp_path, monkeypatch,
 
 def test_a_header_whose_name_is_no_text_makes_a_dead_letter_and_holds_up_nothing(on_mock):
     mock, broker, jobs = on_mock()
+    broker.send(jobs, [Outgoing("so that Python optimises the calls", "type")] * 100)
+    assert not broker.acknowledge(jobs, take(broker, jobs, 100))
     subprocess.run([sys.executable, "-c", ODD_HEADER, mock.host, jobs.topic], check=True)
     broker.send(jobs, [Outgoing("plain")])
     bodies, dead = [], broker.dead_letters_of(jobs)

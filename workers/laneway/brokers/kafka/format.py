@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from operator import methodcaller
 from typing import NamedTuple, Self, cast
 
 import confluent_kafka
@@ -18,6 +19,10 @@ FACTS = (
 KEY_ATTRIBUTE = "kafka.key"
 MAX_REASON = 4096
 UNREADABLE = "a header's name is not UTF-8, so its headers could not be read"
+
+# On such a name the client returns a broken list with an error pending. Once Python has optimised a direct call, it no
+# longer checks for that, and the process crashes.
+_read_headers = methodcaller("headers")
 
 Headers = list[tuple[str, bytes | None]]
 
@@ -52,7 +57,7 @@ class Stored(NamedTuple):
     def of(cls, raw: confluent_kafka.Message, *, is_copy: bool) -> Self:
         facts = Facts(id=id_of(raw), sent_at=min(max(0, raw.timestamp()[1] / 1000), time.time()), key=raw.key())
         try:
-            headers = cast("Headers", raw.headers() or [])
+            headers = cast("Headers", _read_headers(raw) or [])
         except (UnicodeError, SystemError):
             headers, facts.reason = [], UNREADABLE
         if is_copy and (text := dict(headers).get(FACTS)):
