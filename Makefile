@@ -43,7 +43,7 @@ docs: .venv/installed-sandbox
 lock: | $(BIN)/pip
 	$(PIP) uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --extra sandbox --extra infra-gcp --extra infra-azure \
-		--extra infra-kubernetes --extra infra-rabbitmq --extra infra-kafka \
+		--extra infra-kubernetes --extra infra-rabbitmq --extra infra-kafka --extra lambda \
 		--no-annotate --no-emit-package laneway --custom-compile-command "make lock" -o workers/constraints.txt $(LOCK_ARGS)
 
 bench: bench-sqs bench-brokers

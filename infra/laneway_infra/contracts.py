@@ -6,8 +6,9 @@ declares the resources, and `system.py` calls those classes in turn.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
@@ -88,15 +89,22 @@ class RuntimeSpec(Spec):
     """It builds a `Runtime`. The lag and the boot time are typical, not promised."""
 
     brokers: tuple[str, ...] | None  # None for any
-    scaler: (
-        Literal["target-tracking", "backlog", "keda", "hpa"] | None
-    )  # as the simulator knows it. None runs no worker
+    # As the simulator knows it. None runs no worker.
+    scaler: Literal["target-tracking", "backlog", "keda", "hpa", "on-demand"] | None
     stop_timeout: float
     max_stop_timeout: float
+    mixes: bool = False  # a group may choose it in a stack whose own runtime mixes too
+    variants: Mapping[str, RuntimeSpec] = field(default_factory=dict)  # by the key of a group that chooses each
+    defaults: Mapping[str, object] = field(default_factory=dict)  # for a group's keys
+    packages: tuple[str, ...] = ()  # for the workers' image
+    max_timeout: float = math.inf  # of a job
+    lease: Callable[[GroupSizing], int] | None = None  # that the queue must give, where the platform does the receiving
     waits_for_jobs: bool = False  # by default a stopping worker then gets its longest job's timeout too
     scale_period: float = MINUTE  # between its scaler's decisions
     metric_lag: float = 0
     boot_time: float = MINUTE
+    warm_boot_time: float = 0
+    warm_workers: Callable[[GroupSizing], int] = lambda group: 0  # so many at once boot in that time
     wake_time: float = 0  # the worst case, from zero workers
     scale_out_window: float = MINUTE
     scale_in_window: float = 0
@@ -109,6 +117,9 @@ class RuntimeSpec(Spec):
     draws_group_alarms: bool = False  # itself, and not through the broker's `Monitoring`
     sharers: Callable[[Stack, str], list[str]] = lambda stack, group: [group]  # the groups that have its identity
     explain: Callable[[GroupSizing], Iterable[Setting]] = _nothing  # what else it derives, for `check`
+
+    def for_group(self, keys: Collection[str]) -> RuntimeSpec:
+        return next((variant for key, variant in self.variants.items() if key in keys), self)
 
 
 @dataclass(frozen=True)

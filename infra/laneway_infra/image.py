@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pulumi_docker_build as docker_build
 from pulumi import Input, Output, Resource, ResourceOptions
 
+from laneway_infra.registry import RUNTIMES
 from laneway_infra.stack import Stack
 
 IMAGES_KEPT = 50
@@ -20,10 +21,11 @@ def build_and_push(
     name: str, stack: Stack, context: str, repository: Input[str], login: Login, parent: Resource
 ) -> Output[str]:
     """Returns the image by its digest, so that a new build replaces the workers."""
+    packages = [*stack.broker_spec.packages, *(each for name in stack.runtimes for each in RUNTIMES[name].packages)]
     image = docker_build.Image(
         name,
         context=docker_build.BuildContextArgs(location=context),
-        build_args={"CLIENT": " ".join(stack.broker_spec.packages)},
+        build_args={"CLIENT": " ".join(packages)},
         platforms=[docker_build.Platform(f"linux/{stack.architecture}")],  # the default is the deployer's own CPU
         tags=[Output.concat(repository, ":latest")],
         registries=[

@@ -63,6 +63,7 @@ RUNTIMES = Plugins[RuntimeSpec](
     "runtime",
     {
         "ecs": "aws.ecs",
+        "lambda": "aws.lambda_",
         "mig": "gcp.mig",
         "container-apps": "azure.container_apps",
         "kubernetes": "kubernetes",

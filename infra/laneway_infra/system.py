@@ -10,10 +10,11 @@ from pulumi import ComponentResource, Input, Output, ResourceOptions
 from laneway import LanewayError, Manifest
 from laneway.manifest import GROUP_VARIABLE, MANIFEST_VARIABLE, METRICS_ADDRESS_VARIABLE
 from laneway_infra.contracts import Access, Container, Context, Monitoring, Principal, Queues, Runtime
+from laneway_infra.mixed import Mixed
 from laneway_infra.outputs import as_input, as_variables
 from laneway_infra.plan.manifest import manifest_for
 from laneway_infra.plan.sizing import GroupSizing
-from laneway_infra.registry import load
+from laneway_infra.registry import RUNTIMES, load
 from laneway_infra.stack import Stack
 
 
@@ -52,7 +53,8 @@ class System(ComponentResource):
         broker, groups = stack.broker_spec, [GroupSizing(group, stack) for group in stack.groups]
 
         queues: Queues = load(broker.build, broker.extra)(context)
-        runtime: Runtime = load(stack.runtime_spec.build, stack.runtime_spec.extra)(context, queues)
+        runtimes = {key: load(RUNTIMES[key].build, RUNTIMES[key].extra)(context, queues) for key in stack.runtimes}
+        runtime: Runtime = Mixed(runtimes) if len(runtimes) > 1 else runtimes[stack.runtimes[0]]
         monitoring: Monitoring[Any, Any] = load(broker.monitoring, broker.extra)(context, queues, runtime)
 
         facts: dict[str, Input[str]] = {

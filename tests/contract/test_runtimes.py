@@ -10,7 +10,7 @@ from laneway_infra.plan.advice import warnings_for
 from laneway_infra.registry import BROKERS, RUNTIMES
 from laneway_infra.stack import InvalidFile, parse_stack
 from simulation.fleet import play
-from support.plugins import PAIRS, TESTED, kit
+from support.plugins import ALL_PAIRS, PAIRS, TESTED, kit
 from support.programs import identities, lane
 
 RUNNING = [(broker, runtime) for broker, runtime in PAIRS if RUNTIMES[runtime].scaler]
@@ -44,7 +44,7 @@ def test_moving_to_it_keeps_the_queues(broker, runtime):
     assert queues(runtime) == queues(BROKERS[broker].default_runtime) != set()
 
 
-@pytest.mark.parametrize(("broker", "runtime"), PAIRS)
+@pytest.mark.parametrize(("broker", "runtime"), ALL_PAIRS)
 def test_it_can_be_simulated(broker, runtime):
     run = play({"duration": "3m", "traffic": {"rate": "1/s"}}, kit(broker).stack_of(lane("jobs"), runtime=runtime))
     assert run.lanes["jobs"].counts.succeeded > 100
@@ -54,7 +54,7 @@ def test_it_can_be_simulated(broker, runtime):
 @pytest.mark.parametrize("runtime", RUNTIMES.present())
 def test_any_other_pair_is_refused_with_the_choices(broker, runtime):
     settings = {"cloud": BROKERS[broker].cloud, "broker": broker, "runtime": runtime, "lanes": [lane("jobs")]}
-    if (broker, runtime) in PAIRS:
+    if (broker, runtime) in ALL_PAIRS:
         assert kit(broker).stack_of(lane("jobs"), runtime=runtime).runtime == runtime
     else:
         with pytest.raises(InvalidFile, match=f"runtime: {runtime} .* not {broker}. Choose from .*none"):

@@ -7,7 +7,7 @@ import pytest
 
 from laneway_infra.plan.advice import warnings_for
 from laneway_infra.stack import InvalidFile, Workers
-from support.plugins import PAIRS, kit
+from support.plugins import ALL_PAIRS, kit
 from support.programs import lane
 
 CHANGES = {
@@ -38,7 +38,7 @@ def declared_by(cloud):
     return CHOSEN_BY_MOCKS.sub("", json.dumps([resources, cloud.system.outputs], sort_keys=True))
 
 
-@pytest.mark.parametrize(("broker", "runtime"), PAIRS)
+@pytest.mark.parametrize(("broker", "runtime"), ALL_PAIRS)
 def test_each_setting_changes_what_is_declared_or_is_named(broker, runtime):
     def declare(**keys):
         return kit(broker)(lane("jobs", workers={"max": 2} | keys), runtime=runtime)
@@ -58,10 +58,10 @@ def test_each_setting_changes_what_is_declared_or_is_named(broker, runtime):
 
 def test_no_common_setting_is_left_out_above():
     common = {field.alias for name, field in Workers.model_fields.items() if name != "plugin_sections"}
-    assert common - CHANGES.keys() == {"serves", "secrets", "policies"}
+    assert common - CHANGES.keys() == {"runtime", "serves", "secrets", "policies"}
 
 
-@pytest.mark.parametrize(("broker", "runtime"), PAIRS)
+@pytest.mark.parametrize(("broker", "runtime"), ALL_PAIRS)
 @pytest.mark.parametrize("key", ["kmsKey", "permissionsBoundary", "logRetention"])
 def test_each_key_of_a_company_is_used_or_refused_by_name(broker, runtime, key):
     value = ({"logRetention": "90d"} | kit(broker).handed_over).get(key, "a-value-from-another-cloud")

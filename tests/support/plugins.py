@@ -11,12 +11,13 @@ from support import PROJECT
 
 FOLDERS = {"sqs": "aws", "pubsub": "gcp", "servicebus": "azure_program", "rabbitmq": "rabbitmq", "kafka": "kafka"}
 TESTED = [name for name in BROKERS.present() if (PROJECT / "tests" / FOLDERS[name] / "kit.py").exists()]
-PAIRS = [
+ALL_PAIRS = [
     (broker, name)
     for broker in TESTED
     for name, spec in RUNTIMES.present().items()
     if broker in (spec.brokers or TESTED)
 ]
+PAIRS = [pair for pair in ALL_PAIRS if pair[1] != "lambda"]  # a function serves one lane, and has tests of its own
 CLOUD_BROKERS = [name for name in TESTED if BROKERS[name].cloud]
 IS_WHOLE = all(len(plugins.present()) == len(plugins.folders) for plugins in (CLOUDS, BROKERS, RUNTIMES))
 

@@ -51,7 +51,7 @@ class BaseKit:
 
     @classmethod
     def stack_of(cls, *lanes, **settings):
-        needed = {"image": None} if settings.get("runtime") == "none" else {}
+        needed = {"image": None} if settings.get("runtime") in ("none", "lambda") else {}
         if settings.get("runtime") == "kubernetes":
             needed = {"kubernetes": import_module("kube.kit").cluster_for(cls.broker), "image": "example.com/workers:1"}
         return cls.module.stack_of(*lanes, **needed | settings)

@@ -102,3 +102,6 @@ broken.on_startup(lambda: 1 / 0)
 # With other handlers, its workers would go on receiving in the hope of their messages, and park the backlog.
 one_dependency = App()
 one_dependency.handler("dependent", dependency="api")(call_the_dependency)
+
+only_script = App()
+only_script.handler("script")(follow)

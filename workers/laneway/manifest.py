@@ -30,7 +30,7 @@ HEALTH_ADDRESS_VARIABLE = "LANEWAY_HEALTH_ADDRESS"  # host:port
 METRICS_ADDRESS_VARIABLE = "LANEWAY_METRICS_ADDRESS"  # a port, or host:port
 USER_VARIABLE, PASSWORD_VARIABLE = "LANEWAY_BROKER_USER", "LANEWAY_BROKER_PASSWORD"  # where there is no cloud
 MAX_BYTES = 1_000_000  # more than any cloud can hand to a worker
-NO_RUNTIME, KUBERNETES = "none", "kubernetes"
+NO_RUNTIME, KUBERNETES, LAMBDA = "none", "kubernetes", "lambda"
 _OWN_BROKERS = {"aws": "sqs", "gcp": "pubsub", "azure": "servicebus"}  # for a manifest that names only its cloud
 
 
@@ -97,6 +97,7 @@ class GroupManifest(_Model):
     rates: dict[_Name, PositiveFloat] | None = None  # calls a second that each worker may make, by dependency
     publishes: _Several[_Name] | None = None  # the lanes that its jobs may send to
     secrets: _Several[_Name] | None = None  # the variables whose values must stay out of logs and dead letters
+    runtime: _Name | None = None  # by default, the stack's
     service: _Name | None = None  # what runs the workers. Only the stack's output has it: it depends on the manifest
 
 

@@ -15,7 +15,15 @@ PUBLISH = [*SEND, "sqs:GetQueueAttributes", "sqs:GetQueueUrl"]
 REDRIVE = [*CONSUME, "sqs:StartMessageMoveTask", "sqs:CancelMessageMoveTask", "sqs:ListMessageMoveTasks"]
 USE_KEY = ["kms:Decrypt", "kms:GenerateDataKey"]
 PULL = ["ecr:BatchCheckLayerAvailability", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"]
-_ECR_IMAGE = re.compile(r"(?P<account>\d{12})\.dkr[.-]ecr(-fips)?\.(?P<region>[a-z0-9-]+)\.[^/]+/(?P<name>[^:@]+)")
+ECR_IMAGE = re.compile(r"(?P<account>\d{12})\.dkr[.-]ecr(-fips)?\.(?P<region>[a-z0-9-]+)\.[^/]+/(?P<name>[^:@]+)")
+_INTERFACES = "CreateNetworkInterface", "DeleteNetworkInterface", "DescribeNetworkInterfaces", "DescribeSubnets"
+# What Lambda does in a function's name to put it into a network. The condition keeps the handlers from doing it.
+IN_A_NETWORK: Statement = {
+    "Effect": "Allow",
+    "Action": [f"ec2:{name}" for name in (*_INTERFACES, "AssignPrivateIpAddresses", "UnassignPrivateIpAddresses")],
+    "Resource": "*",
+    "Condition": {"Null": {"lambda:SourceFunctionArn": "true"}},
+}
 
 
 def document(statements: Iterable[Statement]) -> dict[str, Any]:
@@ -48,15 +56,15 @@ def for_protecting(tasks: str) -> list[Statement]:
 
 def for_starting(log_group: str, images: Sequence[str], partition: str, secrets: Sequence[str]) -> list[Statement]:
     statements = [allow(["logs:CreateLogStream", "logs:PutLogEvents"], f"{log_group}:*")]
-    private = filter(None, map(_ECR_IMAGE.match, images))
+    private = filter(None, map(ECR_IMAGE.match, images))
     arn = rf"arn:{partition}:ecr:\g<region>:\g<account>:repository/\g<name>"
     if repositories := sorted({image.expand(arn) for image in private}):
         pulled = repositories if repositories[1:] else repositories[0]
         statements += [allow(["ecr:GetAuthorizationToken"], "*"), allow(PULL, pulled)]
-    return statements + _for_reading(secrets)
+    return statements + for_reading(secrets)
 
 
-def _for_reading(references: Sequence[str]) -> list[Statement]:
+def for_reading(references: Sequence[str]) -> list[Statement]:
     # A reference may go on to name a JSON key or a version, and may leave out a secret's random suffix.
     split = [arn.split(":") for arn in references]
     parameters = sorted({":".join(parts[:6]) for parts in split if parts[2] == "ssm"})

@@ -4,12 +4,24 @@ import re
 from collections.abc import Iterator, Sequence
 
 from laneway_infra.aws.policies import Statement, compact, for_working
+from laneway_infra.durations import DAY
 from laneway_infra.inputs.problems import Location, Problem
+from laneway_infra.plan.sizing import GroupSizing
 from laneway_infra.stack import Stack
+from laneway_infra.stack.pending import Pending
+from laneway_infra.stack.rules import refuse
 
 ROLE_POLICY_CHARACTERS = 10_240  # inline, without white space
 DEFAULT_MANAGED_POLICIES, MAX_MANAGED_POLICIES = 10, 25  # for a role
 LONGEST_NAME = "x" * 64
+MAX_PARAMETER_SIZE = 8 * 1024
+LOG_DAYS = 1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653
+LOG_RETENTION = {
+    "logRetention": refuse(
+        f"is not a time that CloudWatch offers. Choose from {', '.join(f'{days}d' for days in LOG_DAYS)}.",
+        lambda seconds: seconds / DAY not in LOG_DAYS,
+    ),
+}
 
 
 def longest_arn(stack: Stack, service: str, resource: str = LONGEST_NAME) -> str:
@@ -48,3 +60,20 @@ def too_long(at: Location, group: str, statements: Sequence[Statement], hint: st
     if (size := len(compact(statements))) > ROLE_POLICY_CHARACTERS:
         limit = f"IAM takes {ROLE_POLICY_CHARACTERS:,}"
         yield Problem(at, f"would give a role of group {group} {size:,} characters of policy, and {limit}. {hint}")
+
+
+def secret_references(group: GroupSizing) -> dict[str, str]:
+    stack, workers = group.stack, group.workers
+    # An encrypted value becomes a parameter, with Pulumi's suffix. An output is taken to be as long.
+    return {
+        name: secret
+        if isinstance(secret, str) and not isinstance(secret, Pending)
+        else longest_arn(stack, "ssm", f"parameter/{stack.name}-{name}-0123abc")
+        for name, secret in (
+            group.secrets | {f"{x.name}.{k}": v for x in workers.sidecars for k, v in x.secrets.items()}
+        ).items()
+    }
+
+
+def secret_problems(stack: Stack) -> Iterator[Problem]:
+    return stack.unstorable_secrets("Parameter Store", MAX_PARAMETER_SIZE)

@@ -112,11 +112,26 @@ def group_alarms(sizing: GroupSizing) -> Iterator[Alarm]:
         f"{subject} has wanted more than its {sizing.workers.max} workers for 15 minutes. "
         "Raise workers.max or slots if the dependency can bear it, or look for a sender that is flooding the lane.",
     )
-    if not sizing.runtime.holds_during_backoff:
+    if sizing.runtime.scaler == "on-demand":
+        yield _function_failing(subject)
+    elif sizing.runtime.holds_during_backoff:
+        yield _cannot_start(sizing, subject)
+    else:
         return
+    yield Alarm(
+        "backing-off",
+        Urgency.INFORM,
+        BACKING_OFF,
+        30,
+        f"{subject} has been slowing down for 30 minutes because its jobs fail, and is being held at its size. "
+        "Read the workers' logs for the dependency that fails, and fix it or raise its quota.",
+    )
+
+
+def _cannot_start(sizing: GroupSizing, subject: str) -> Alarm:
     # With no worker to count, a waiting message is the sign that one is wanted. So the group gets time to wake.
     minutes = 10 if sizing.workers.min else 10 + int(sizing.runtime.wake_time // MINUTE)
-    yield Alarm(
+    return Alarm(
         "cannot-start",
         Urgency.PAGE,
         0,
@@ -125,11 +140,14 @@ def group_alarms(sizing: GroupSizing) -> Iterator[Alarm]:
         "causes are a used-up quota, no Spot capacity, an image or secret that cannot be read, and a crash at "
         "start-up.",
     )
-    yield Alarm(
-        "backing-off",
-        Urgency.INFORM,
-        BACKING_OFF,
-        30,
-        f"{subject} has been slowing down for 30 minutes because its jobs fail, and is being held at its size. "
-        "Read the workers' logs for the dependency that fails, and fix it or raise its quota.",
+
+
+def _function_failing(subject: str) -> Alarm:
+    return Alarm(
+        "function-failing",
+        Urgency.TICKET,
+        0,
+        1,
+        f"{subject} had an invocation that failed as a whole or was throttled, which a failing job does not cause. "
+        "Read its logs: the usual causes are too little memory, a job that never returns, and a crash at start-up.",
     )

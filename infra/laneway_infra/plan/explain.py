@@ -117,11 +117,17 @@ def explain_group(sizing: GroupSizing) -> Iterator[Setting]:
         yield Setting("checkpoint after", turns, shown, reason)
     rates = sizing.capacity(workers.min), sizing.capacity(workers.max)
     yield _span("capacity", rates, " a second", "at min and at max: workers x slots / jobTime")
+    if sizing.runtime.scaler != "on-demand":
+        yield from _lasting(sizing)
+    yield from sizing.runtime.explain(sizing)
+
+
+def _lasting(sizing: GroupSizing) -> Iterator[Setting]:
+    workers = sizing.workers
     if sizing.runtime.scaler:
         yield from _running(sizing)
     default = "long enough for any job to reach its timeout" if sizing.runtime.waits_for_jobs else "the runtime's own"
     yield duration_setting("stop timeout", sizing.stop_timeout, AS_SET if workers.stop_timeout else default)
-    yield from sizing.runtime.explain(sizing)
 
 
 def _running(sizing: GroupSizing) -> Iterator[Setting]:

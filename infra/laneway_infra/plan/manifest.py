@@ -87,5 +87,6 @@ def _group_manifest(sizing: GroupSizing) -> GroupManifest:
         max_workers=workers.max,
         rates={name: DependencySizing(name, sizing.stack).share for name in sizing.stack.dependencies} or None,
         publishes=tuple(lane.name for lane in sizing.stack.published_by(sizing.name)) or None,
+        runtime=workers.runtime,
         secrets=tuple(sorted(sizing.secrets)) or None,
     )

@@ -10,6 +10,7 @@ from pydantic import SecretStr
 from laneway.attempts import JITTER, retry_delays
 from laneway_infra.contracts import BrokerSpec, RuntimeSpec
 from laneway_infra.durations import DAY, HOUR, MINUTE
+from laneway_infra.registry import RUNTIMES
 from laneway_infra.stack import Lane, Stack, Workers
 from laneway_infra.stack.cron import Cron
 from laneway_infra.stack.schedules import MINUTES_A_WEEK
@@ -41,8 +42,19 @@ class LaneSizing:
         return math.ceil(self.lane.lease or _clamp(3 * self.lane.job_time, 30, 5 * MINUTE))
 
     @property
+    def own_group(self) -> "GroupSizing | None":
+        return GroupSizing(self.lane.name, self.stack) if self.lane.workers else None
+
+    @property
+    def visibility_timeout(self) -> int:
+        """The queue's own. A worker asks for its lease with each receive, but a platform that receives cannot."""
+        group = self.own_group
+        return group.runtime.lease(group) if group and group.runtime.lease else self.lease
+
+    @property
     def timeout(self) -> float:
-        return self.lane.timeout or _clamp(20 * self.lane.job_time, 5 * MINUTE, self.broker.max_timeout)
+        longest = min(self.broker.max_timeout, group.runtime.max_timeout if (group := self.own_group) else math.inf)
+        return self.lane.timeout or _clamp(20 * self.lane.job_time, 5 * MINUTE, longest)
 
     @property
     def retry_delays(self) -> tuple[float, ...]:
@@ -123,9 +135,9 @@ class GroupSizing:
     name: str
     stack: Stack
 
-    @property
+    @cached_property
     def runtime(self) -> RuntimeSpec:
-        return self.stack.runtime_spec
+        return RUNTIMES[self.stack.runtime_of(self.name)].for_group(self.workers.given_plugin_keys)
 
     @property
     def workers(self) -> Workers:

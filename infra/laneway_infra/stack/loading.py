@@ -38,9 +38,15 @@ def parse_stack(name: str, settings: Mapping[str, Any], source: Source | None = 
         stack = Stack.model_validate(kept_secret(settings, source.encrypted), context=rules).read_from(source)
     except ValidationError as error:
         raise _invalid(name, with_refused(outputs, [*problems, *problems_of(error)]), source) from None
-    if problems := with_refused(outputs, problems) or [found for spec in rules.specs for found in spec.problems(stack)]:
+    if problems := with_refused(outputs, problems) or _of_plugins(stack):
         raise _invalid(name, problems, source)
     return stack
+
+
+def _of_plugins(stack: Stack) -> list[Problem]:
+    specs = [*stack.specs, *([] if stack.runtime in stack.runtimes else [stack.runtime_spec])]
+    found = [problem for spec in specs for problem in spec.problems(stack)]
+    return [problem for index, problem in enumerate(found) if problem not in found[:index]]
 
 
 def load_stack(reference: str | Path, more: Mapping[str, Any] | None = None) -> Stack:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, PrivateAttr, SecretStr, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, SecretStr, ValidationInfo, field_validator, model_validator
 
 from laneway_infra.contracts import BrokerSpec, CloudSpec, RuntimeSpec, Spec
 from laneway_infra.durations import DAY, HOUR, format_duration
@@ -16,7 +16,7 @@ from laneway_infra.stack.cron import Cron
 from laneway_infra.stack.fields import MAX_LANES
 from laneway_infra.stack.no_cloud import NO_CLOUD
 from laneway_infra.stack.rules import StackSection, at_most, rules_of
-from laneway_infra.stack.workers import Workers
+from laneway_infra.stack.workers import Workers, on_its_runtime
 
 T = TypeVar("T")
 
@@ -64,7 +64,9 @@ class Lane(StackSection):
     )
     paused: bool = Field(False, description="No worker receives from it, and it adds no workers. It still takes sends.")
     protect: bool | None = Field(None, description="False lets this lane be removed. By default, `laneway:protect`.")
-    workers: Workers | None = Field(None, description="The lane's own group. Without one, another must serve it.")
+    workers: Annotated[Workers | None, BeforeValidator(on_its_runtime)] = Field(
+        None, description="The lane's own group. Without one, another must serve it."
+    )
 
     @property
     def resource_name(self) -> str:
@@ -238,7 +240,12 @@ class Stack(StackSection):
 
     @property
     def specs(self) -> tuple[Spec, ...]:
-        return self.cloud_spec, self.broker_spec, self.runtime_spec
+        return self.cloud_spec, self.broker_spec, *(RUNTIMES[name] for name in self.runtimes)
+
+    @property
+    def runtimes(self) -> list[str]:
+        """Those that run a group."""
+        return sorted({self.runtime_of(group) for group in self.groups})
 
     @property
     def needs_image(self) -> bool:
@@ -286,6 +293,14 @@ class Stack(StackSection):
     def groups(self) -> dict[str, Workers]:
         """Each is named after its lane."""
         return {lane.name: lane.workers for lane in self.lanes if lane.workers}
+
+    def runtime_of(self, group: str) -> str:
+        return self.groups[group].runtime or self.runtime
+
+    def groups_on(self, runtime: str) -> dict[str, Location]:
+        """With the place of each."""
+        places = zip(self.groups, self.groups_by_place, strict=True)
+        return {group: at for group, at in places if self.runtime_of(group) == runtime}
 
     def given_among(self, *keys: str) -> list[str]:
         """Those of these keys that the stack file sets."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from laneway_infra.contracts import RuntimeSpec
 from laneway_infra.inputs.problems import Problem
 from laneway_infra.inputs.values import is_given, suggest
 from laneway_infra.registry import BROKERS, CLOUDS, RUNTIMES, Plugins, Removed, S
@@ -51,3 +52,9 @@ def choose_platform(settings: dict[str, Any]) -> tuple[Rules, list[Problem]]:
         problems.append(Problem(("runtime",), words, settings["runtime"]))
         runtime = None
     return Rules(cloud, broker, runtime), problems
+
+
+def runtime_of_group(written: object, of_stack: RuntimeSpec) -> RuntimeSpec | None:
+    """None for one that cannot run beside the stack's."""
+    chosen = RUNTIMES.present().get(str(written).strip().lower()) if is_given(written) else of_stack
+    return chosen if chosen and (chosen is of_stack or (chosen.mixes and of_stack.mixes)) else None

@@ -10,7 +10,9 @@ from typing import Any
 
 from laneway_infra.inputs.problems import Location, Problem
 from laneway_infra.inputs.values import as_list, is_given, suggest
+from laneway_infra.registry import RUNTIMES
 from laneway_infra.stack.fields import ANYONE, LANE_NAME, MAX_LANES
+from laneway_infra.stack.platform import runtime_of_group
 from laneway_infra.stack.rules import Rules
 
 
@@ -49,6 +51,7 @@ def problems_between_keys(settings: Mapping[str, Any], rules: Rules, encrypted: 
     yield from _names(named, str(settings["name"]), rules)
     yield from _former_names(named, str(settings["name"]), rules)
     yield from _groups(named, rules)
+    yield from _runtimes(lanes, rules)
     yield from _variables(settings, lanes, all_secret="environment" in encrypted)
     yield from _types(lanes)
     yield from _callers(settings, named)
@@ -121,6 +124,14 @@ def _groups(lanes: list[_Outline], rules: Rules) -> Iterator[Problem]:
         if not lane.has_group and not any(lane.name in other.serves for other in lanes):
             words = "is a lane that no group serves. Give it workers, or add it to another lane's workers.serves."
             yield Problem((*lane.at, "name"), words, lane.name)
+
+
+def _runtimes(lanes: list[_Outline], rules: Rules) -> Iterator[Problem]:
+    for lane in lanes:
+        if rules.runtime and not runtime_of_group(written := lane.workers.get("runtime"), rules.runtime):
+            fitting = [name for name in RUNTIMES.present() if runtime_of_group(name, rules.runtime)]
+            words = f"cannot run a group of this stack. Choose {' or '.join(fitting)}, or leave it out."
+            yield Problem((*lane.at, "workers", "runtime"), words, written)
 
 
 def _types(lanes: list[_Outline]) -> Iterator[Problem]:

@@ -1,13 +1,15 @@
 """The keys of a group of workers."""
 
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Any
 
 from pydantic import Field, ValidationInfo, field_validator
 
 from laneway_infra.durations import HOUR
-from laneway_infra.inputs.values import Several, Text, duration, error_without_value, matching
+from laneway_infra.inputs.values import AnyCase, Several, Text, duration, error_without_value, is_given, matching
 from laneway_infra.stack import fields
 from laneway_infra.stack.fields import MAX_LANES
+from laneway_infra.stack.platform import runtime_of_group
 from laneway_infra.stack.rules import StackSection, at_most, rules_of
 from laneway_infra.stack.schedules import Schedule
 
@@ -35,6 +37,9 @@ class Workers(StackSection):
 
     path = "lanes.workers"
 
+    runtime: Annotated[str, AnyCase] | None = Field(
+        None, description="On SQS, ecs or lambda for this group alone. By default, `laneway:runtime`."
+    )
     min: int = Field(1, ge=0, le=1000, description="The fewest workers. Only this protects a target of seconds.")
     max: int = Field(ge=1, le=1000, description="The most workers: what your dependency can bear, such as 4.")
     slots: int = Field(4, ge=1, le=1000, description="A worker's concurrency: how many jobs it runs at once.")
@@ -67,6 +72,10 @@ class Workers(StackSection):
     sidecars: Several[Sidecar] = Field(
         (), max_length=4, description="Containers beside each worker. They share its `cpu`, `memory` and identity."
     )
+
+    @property
+    def given_plugin_keys(self) -> set[str]:
+        return {key for section in self.plugin_sections for key in section.model_fields_set}
 
     @field_validator("sidecars")
     @classmethod
@@ -105,3 +114,17 @@ class Workers(StackSection):
     def _runtime_waits(cls, value: float, info: ValidationInfo) -> float:
         runtime = rules_of(info).runtime
         return at_most(value, runtime.max_stop_timeout, "the runtime waits for a worker") if runtime else value
+
+
+def on_its_runtime(written: Any, info: ValidationInfo) -> Any:
+    """Read a group by the rules of its own runtime, which need not be the stack's."""
+    rules = rules_of(info)
+    if not (isinstance(written, dict) and rules.runtime):
+        return written
+    given = {key: value for key, value in written.items() if is_given(value)}
+    runtime = runtime_of_group(given.get("runtime"), rules.runtime)
+    if runtime is None:  # `problems_between_keys` says why
+        return Workers.model_validate(written, context=replace(rules, runtime=None))
+    return Workers.model_validate(
+        written | {**runtime.defaults, **given}, context=replace(rules, runtime=runtime.for_group(given))
+    )

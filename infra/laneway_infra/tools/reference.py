@@ -11,6 +11,7 @@ _SECTIONS = {
     "Lane": "laneway:lanes[]",
     "Workers": "workers",
     "Schedule": "schedules[]",
+    "Instances": "instances",
     "Sidecar": "sidecars[]",
     "Cron": "laneway:cron[]",
     "Dependency": "laneway:dependencies.NAME",

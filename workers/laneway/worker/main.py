@@ -4,36 +4,25 @@ import os
 import sys
 import threading
 from functools import partial
-from pathlib import Path
 
-from laneway.app import load_app
 from laneway.brokers import connect
 from laneway.errors import LanewayError
-from laneway.extras import import_extra
-from laneway.manifest import KUBERNETES, METRICS_ADDRESS_VARIABLE, NO_RUNTIME, GroupManifest, Manifest
-from laneway.running.redaction import Redactor
-from laneway.running.runner import Runner
-from laneway.running.workplace import Workplace
-from laneway.telemetry.emf import emit_embedded_metrics
-from laneway.worker.clock import clock
+from laneway.manifest import KUBERNETES, NO_RUNTIME, GroupManifest, Manifest
 from laneway.worker.drain import stop_margin
 from laneway.worker.health import Health
-from laneway.worker.logs import JsonFormatter, JsonLog, log
-from laneway.worker.metrics import Metrics, log_metrics
-from laneway.worker.output import Streams
+from laneway.worker.logs import log
 from laneway.worker.protection import SetProtection
+from laneway.worker.setup import Setup
 from laneway.worker.shell import Worker
 from laneway.worker.signals import StopSignals
 
 
 def work(manifest: Manifest, group_name: str | None, app: str | None) -> None:
-    group, reference = manifest.group(group_name), app or manifest.app
-    redact = Redactor(os.environ.get(name, "") for name in group.secrets or ())
-    streams = JsonLog(JsonFormatter(redact, reference)).streams
-    signals = StopSignals(group)
+    setup = Setup(manifest, manifest.group(group_name), app or manifest.app)
+    signals = StopSignals(setup.group)
     signals.call(sys.exit)  # until it polls, it holds nothing to drain
     try:
-        _work(manifest, group, reference, redact, streams, signals)
+        _work(setup, signals)
     except BaseException as error:
         if isinstance(error, SystemExit) and not error.code:
             raise
@@ -41,48 +30,35 @@ def work(manifest: Manifest, group_name: str | None, app: str | None) -> None:
             print(error, file=sys.stderr)
         else:
             log.critical("the worker cannot go on", exc_info=True)
-        streams.flush()
+        setup.streams.flush()
         # A plain exit would wait for any thread that the handlers have started, and leave a worker that does nothing.
         os._exit(2 if isinstance(error, LanewayError) else 1)
 
 
-def _work(
-    manifest: Manifest, group: GroupManifest, reference: str, redact: Redactor, streams: Streams, signals: StopSignals
-) -> None:
+def _work(setup: Setup, signals: StopSignals) -> None:
+    manifest, group, stopping = setup.manifest, setup.group, threading.Event()
     health, broker = Health.from_environment(), connect(manifest)
     set_protection = _protection(manifest, group)
-    directory, environment = str(Path.cwd()), dict(os.environ)  # before the app can change them
-    app = load_app(reference)
+    setup.load()
     signals.call(sys.exit)
-    for unused in sorted((group.rates or {}).keys() - app.dependencies):
-        log.warning("a declared rate limits nothing, as no handler names it", extra={"dependency": unused})
-    children, stopping = None, threading.Event()
-    if app.isolates:
-        from laneway.running.isolation import Children, Launch
-
-        command, settings = [sys.executable, "-m", "laneway.worker.child"], (manifest, group, reference, redact)
-        children = Children(Launch(command, directory, environment, settings, streams.relay))
+    setup.start_up(stopping.is_set)
+    runner, children = setup.runner, setup.children
 
     def tell_of_drain() -> None:
         stopping.set()
         if children:
             children.tell_of_drain()
 
-    workplace = Workplace(manifest, group, stopping.is_set)
-    runner = Runner(app, workplace, redact, children=children)
-    runner.start_up()
-    if children:
-        children.start()
     worker = Worker(
-        app,
+        setup.app,
         runner,
         manifest,
         group,
         broker,
-        metrics=_metrics(manifest, group, streams),
+        metrics=setup.metrics(),
         on_drain=tell_of_drain,
         set_protection=set_protection,
-        flush_log=streams.output.flush,
+        flush_log=setup.streams.output.flush,
         health=health,
     )
     signals.call(worker.stop)
@@ -106,14 +82,3 @@ def _protection(manifest: Manifest, group: GroupManifest) -> SetProtection | Non
     from laneway.runtimes.ecs import set_task_protection
 
     return partial(set_task_protection, agent, max(manifest.lane(name).timeout for name in group.serves))
-
-
-def _metrics(manifest: Manifest, group: GroupManifest, streams: Streams) -> Metrics:
-    is_for_cloudwatch = manifest.cloud == "aws" and not manifest.prometheus  # it would bill for what nobody reads
-    emit = partial(emit_embedded_metrics, streams.write_line) if is_for_cloudwatch else log_metrics
-    prometheus = None
-    if address := os.environ.get(METRICS_ADDRESS_VARIABLE):
-        module = import_extra("laneway.telemetry.prometheus", "prometheus")
-        prometheus = module.Prometheus(manifest.name, group)
-        module.serve(address)
-    return Metrics(group, partial(emit, manifest.name), clock(), prometheus)

@@ -104,6 +104,10 @@ class Metrics:
         if now - self._began_at >= INTERVAL:
             self.flush()
 
+    def resume(self, now: float) -> None:
+        """After a flush. The time since then, in which the process was frozen, counts for nothing."""
+        self._began_at = self._sampled_at = now
+
     def flush(self) -> None:
         for report in self._reports(self._sampled_at - self._began_at):
             self._emit(report)

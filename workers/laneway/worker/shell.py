@@ -111,15 +111,8 @@ class Worker:
         if job.is_suspect:
             self._flush_log()  # the line that names it must be out before it can end the process
         self._slow_jobs.began(job)
-        result = self._runner.handle(job.delivery.message, job.lane.timeout)
+        result = run_job(self._runner, self._broker, job)
         self._slow_jobs.ended(job)
-        # A job that was cut short is back in its queue already, and must not go on twice.
-        if result.checkpoint is not None and job.state is not State.CUT_SHORT:
-            try:
-                self._broker.go_on(job.lane, job.delivery, result.checkpoint)
-            except BrokerError as error:
-                reason = f"its checkpoint could not be sent, so it starts again from the one before: {error}"
-                return Result(Ending.FAILED, reason[:MAX_REASON], reason[:MAX_REASON])
         return result
 
     def _receive(self, poll: Poll) -> list[Delivery] | BrokerError:
@@ -143,3 +136,15 @@ class Worker:
                     return {}
         except BrokerError as error:
             return dict.fromkeys(call.settlements, error)
+
+
+def run_job(runner: Runner, broker: Broker, job: Job) -> Result:
+    result = runner.handle(job.delivery.message, job.lane.timeout)
+    # A job that was cut short is back in its queue already, and must not go on twice.
+    if result.checkpoint is not None and job.state is not State.CUT_SHORT:
+        try:
+            broker.go_on(job.lane, job.delivery, result.checkpoint)
+        except BrokerError as error:
+            reason = f"its checkpoint could not be sent, so it starts again from the one before: {error}"
+            return Result(Ending.FAILED, reason[:MAX_REASON], reason[:MAX_REASON])
+    return result

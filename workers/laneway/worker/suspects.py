@@ -42,13 +42,13 @@ class Turns:
         if not self._survivors and min(waits) < GATHER and max(waits) < MAX_GATHER:
             return None
         if len(self.active) <= self._survivors // SURVIVORS_PER_SLOT:
-            return min(aside, key=_turn)
+            return min(aside, key=turn)
         most_urgent = min(self._lanes.index(job.lane.name) for job in self.active)
         held_up = (job for job in aside if now - job.received_at > job.lane.target_wait / 2)
         return next((job for job in held_up if self._lanes.index(job.lane.name) < most_urgent), None)
 
 
-def _turn(job: Job) -> int:
+def turn(job: Job) -> int:
     """The order reverses with each delivery, so a message that died waiting goes before the killer next time."""
     place = 1 + zlib.crc32(f"{job.attempt // 2} {job.key}".encode(errors="replace"))
     return -place if job.attempt % 2 else place

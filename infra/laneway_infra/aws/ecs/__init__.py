@@ -1,1 +1,1 @@
-"""The runtime `ecs`: Fargate services."""
+"""The runtime `ecs`: services on Fargate, or on EC2 machines."""

@@ -1,15 +1,18 @@
 """What all the groups of a stack share."""
 
-import pulumi_aws as aws
-from pulumi import ComponentResource, InvokeOptions, Output, ResourceOptions, RunError
+from collections.abc import Iterable
 
+import pulumi_aws as aws
+from pulumi import ComponentResource, Input, InvokeOptions, Output, ResourceOptions, RunError
+
+from laneway_infra.aws.ecs.instances import instances_of
+from laneway_infra.aws.ecs.machines import Machines
 from laneway_infra.aws.ecs.spec import ClusterKeys
-from laneway_infra.aws.image import Image
-from laneway_infra.aws.network import Network
-from laneway_infra.aws.secrets import store_secrets
+from laneway_infra.aws.shared import image_of, network_of, secrets_of
 from laneway_infra.aws.site import Site
 from laneway_infra.contracts import Context
 from laneway_infra.outputs import as_input
+from laneway_infra.plan.sizing import GroupSizing
 
 
 class Cluster(ComponentResource):
@@ -20,7 +23,7 @@ class Cluster(ComponentResource):
 
     def __init__(self, name: str, existing: str | None, site: Site, opts: ResourceOptions | None = None) -> None:
         super().__init__("laneway:aws:Cluster", name, None, opts)
-        self.is_existing = bool(existing)
+        self._prefix, self.is_existing = name, bool(existing)
         if existing:
             wanted = Output.from_input(as_input(existing)).apply(lambda known: known.rpartition("/")[2])
             found = aws.ecs.get_cluster_output(cluster_name=wanted, opts=InvokeOptions(parent=self)).apply(
@@ -33,19 +36,21 @@ class Cluster(ComponentResource):
         self.register_outputs({})
 
     def _new(self, name: str, site: Site) -> aws.ecs.Cluster:
-        cluster = aws.ecs.Cluster(
+        return aws.ecs.Cluster(
             name,
             settings=[{"name": "containerInsights", "value": "enabled"}],  # scaling needs its count of running tasks
             tags=site.tags,
             opts=ResourceOptions(parent=self),
         )
+
+    def offer(self, providers: Iterable[Input[str]]) -> None:
+        """Fargate, and those. They come after the cluster, since their machines have to know its name."""
         aws.ecs.ClusterCapacityProviders(
-            name,
-            cluster_name=cluster.name,
-            capacity_providers=["FARGATE", "FARGATE_SPOT"],
+            self._prefix,
+            cluster_name=self.name,
+            capacity_providers=["FARGATE", "FARGATE_SPOT", *providers],
             opts=ResourceOptions(parent=self),
         )
-        return cluster
 
 
 def _with_insights(cluster: aws.ecs.GetClusterResult) -> aws.ecs.GetClusterResult:
@@ -64,6 +69,14 @@ class Shared:
     def __init__(self, context: Context[Site]) -> None:
         name, stack, site = context.name, context.stack, context.site
         self.cluster = Cluster(name, stack.own(ClusterKeys).cluster, site, context.child)
-        self.network = Network(name, stack.network, site, context.child)
-        self.image = Image(name, stack, context.build_context, site, context.child) if stack.needs_image else None
-        self.secrets = store_secrets(name, stack.secrets, site, context.parent)
+        self.network, self.secrets = context.shared(network_of), context.shared(secrets_of)
+        self.image = context.shared(image_of) if stack.needs_image else None
+        self.providers: dict[str, Output[str]] = {}  # of the groups that run on machines
+        for group in (GroupSizing(key, stack) for key in stack.groups_on("ecs")):
+            if instances := instances_of(group):
+                where = self.cluster.name, self.network, site, context.child
+                self.providers[group.name] = Machines(
+                    context.name_of(group.name), group, instances, *where
+                ).provider.name
+        if not self.cluster.is_existing:
+            self.cluster.offer(self.providers.values())

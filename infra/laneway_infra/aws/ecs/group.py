@@ -1,4 +1,4 @@
-"""A group of workers: one ECS Fargate service."""
+"""A group of workers: one ECS service."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -58,6 +58,7 @@ class Group(ComponentResource):
         self._site = site = replace(site, tags={**site.tags, "laneway:group": sizing.name})
         self._family, workers = Output.concat(unique_name, "-", sizing.name), sizing.workers
         self._secrets = {**shared.secrets.arns, **as_input(workers.secrets)}
+        self._machines = shared.providers.get(sizing.name)  # their capacity provider
         common = None if workers.image else shared.image
         self._image: Input[str] = common.reference if common else as_input(workers.image)
 
@@ -80,8 +81,9 @@ class Group(ComponentResource):
         self.task_definition = aws.ecs.TaskDefinition(
             name,
             family=self._family,
-            requires_compatibilities=["FARGATE"],
-            network_mode="awsvpc",
+            requires_compatibilities=["EC2" if self._machines else "FARGATE"],
+            # On a machine, awsvpc would give a task no public address, and so no way to its queue without a NAT.
+            network_mode="bridge" if self._machines else "awsvpc",
             cpu=str(int(workers.cpu * 1024)),
             memory=str(sizing.memory),
             runtime_platform={
@@ -94,22 +96,15 @@ class Group(ComponentResource):
             tags=site.tags,
             opts=child,
         )
-        by_launch_type = shared.cluster.is_existing and not workers.spot  # that cluster may have no capacity providers
         wait = f"{deploy_wait(sizing)}s"
         self.service = aws.ecs.Service(
-            name,
+            f"{name}-ec2" if self._machines else name,  # ECS cannot change the network mode of a service
             cluster=shared.cluster.arn,
             task_definition=self.task_definition.arn,
             desired_count=workers.min,
-            launch_type="FARGATE" if by_launch_type else None,
-            capacity_provider_strategies=None if by_launch_type else _capacity(workers),
+            **self._placement(),
             force_new_deployment=True,  # without it the provider refuses a change of capacity
             triggers=shared.secrets.versions or None,  # a worker reads its secrets only when it starts
-            network_configuration={
-                "subnets": shared.network.subnets,
-                "security_groups": shared.network.security_groups,
-                "assign_public_ip": shared.network.public_ip,
-            },
             deployment_circuit_breaker={"enable": True, "rollback": True},
             wait_for_steady_state=True,  # or `pulumi up` would succeed while the workers crash
             propagate_tags="SERVICE",
@@ -126,13 +121,33 @@ class Group(ComponentResource):
         self.register_outputs({"taskDefinition": revisions.apply(lambda arns: _not_rolled_back(sizing.name, *arns))})
         return self.service
 
+    def _placement(self) -> dict[str, Any]:
+        if self._machines:
+            # Packed, so that scaling in leaves whole machines empty.
+            order = [
+                {"type": "spread", "field": "attribute:ecs.availability-zone"},
+                {"type": "binpack", "field": "memory"},
+            ]
+            capacity = [{"capacity_provider": self._machines, "weight": 1}]
+            return {"capacity_provider_strategies": capacity, "ordered_placement_strategies": order}
+        network, workers = self._shared.network, self._sizing.workers
+        where = {
+            "subnets": network.subnets,
+            "security_groups": network.security_groups,
+            "assign_public_ip": network.public_ip,
+        }
+        if self._shared.cluster.is_existing and not workers.spot:  # that cluster may have no capacity providers
+            return {"network_configuration": where, "launch_type": "FARGATE"}
+        return {"network_configuration": where, "capacity_provider_strategies": _capacity(workers)}
+
     def _worker(self, container: Container) -> dict[str, Any]:
         sizing, port = self._sizing, self._sizing.workers.metrics_port
+        outside = 0 if self._machines else port  # any free one, as workers share a machine
         environment = {**container.variables, HEALTH_FILE_VARIABLE: HEALTH_FILE}
         # ECS stops containers in the reverse order, so a sidecar outlives the worker's drain.
         sidecars = [{"containerName": sidecar.name, "condition": "START"} for sidecar in sizing.workers.sidecars]
         return {
-            **({"portMappings": [{"containerPort": port, "hostPort": port, "protocol": "tcp"}]} if port else {}),
+            **({"portMappings": [{"containerPort": port, "hostPort": outside, "protocol": "tcp"}]} if port else {}),
             **({"dependsOn": sidecars} if sidecars else {}),
             **self._container("worker", self._image, environment, self._secrets),
             "command": container.command,

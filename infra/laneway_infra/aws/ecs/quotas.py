@@ -4,11 +4,10 @@ import json
 from collections.abc import Iterator
 
 from laneway_infra.aws.policies import for_protecting, for_starting
-from laneway_infra.aws.quotas import LONGEST_NAME, longest_arn, too_long, workers_role
+from laneway_infra.aws.quotas import LONGEST_NAME, longest_arn, secret_references, too_long, workers_role
 from laneway_infra.inputs.problems import Location, Problem
 from laneway_infra.plan.manifest import largest_manifest
 from laneway_infra.plan.sizing import GroupSizing
-from laneway_infra.stack.pending import Pending
 
 TASK_DEFINITION_BYTES = 64 * 1024
 REST_OF_A_TASK_DEFINITION = 3000  # the image, roles, health check and logs, and what ECS adds
@@ -17,15 +16,7 @@ REST_OF_A_SIDECAR = 1000
 
 def quota_problems(group: GroupSizing, at: Location) -> Iterator[Problem]:
     stack, workers = group.stack, group.workers
-    # An encrypted value becomes a parameter, with Pulumi's suffix. An output is taken to be as long.
-    secrets = {
-        name: secret
-        if isinstance(secret, str) and not isinstance(secret, Pending)
-        else longest_arn(stack, "ssm", f"parameter/{stack.name}-{name}-0123abc")
-        for name, secret in (
-            group.secrets | {f"{x.name}.{k}": v for x in workers.sidecars for k, v in x.secrets.items()}
-        ).items()
-    }
+    secrets = secret_references(group)
     yield from workers_role(stack, at, group.name, for_protecting(longest_arn(stack, "ecs", f"task/{LONGEST_NAME}/*")))
 
     logs = longest_arn(stack, "logs", f"log-group:{LONGEST_NAME}")

@@ -1,4 +1,4 @@
-"""Workers on ECS Fargate."""
+"""Workers on ECS."""
 
 from collections.abc import Sequence
 from typing import Any

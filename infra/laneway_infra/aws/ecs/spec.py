@@ -1,15 +1,18 @@
-"""Fargate's sizes and limits, and how its groups scale."""
+"""The sizes and limits of ECS, and how its groups scale."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
 
+from laneway_infra.aws.ecs import instances
 from laneway_infra.aws.ecs.quotas import quota_problems
 from laneway_infra.aws.policies import ARN
+from laneway_infra.aws.quotas import LOG_RETENTION, secret_problems
 from laneway_infra.contracts import RuntimeSpec
-from laneway_infra.durations import DAY, MINUTE, format_duration
+from laneway_infra.durations import MINUTE, format_duration
 from laneway_infra.inputs.problems import Problem
 from laneway_infra.inputs.values import Section, matching
 from laneway_infra.plan.explain import Setting, duration_setting
@@ -29,9 +32,7 @@ FARGATE_MEMORY: dict[float, range | tuple[int, ...]] = {
     8: range(16384, 61441, 4096),
     16: range(32768, 122881, 8192),
 }
-LOG_DAYS = 1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653
 DEFAULT_FARGATE_QUOTA = 6  # vCPUs
-MAX_PARAMETER_SIZE = 8 * 1024
 SCALE_OUT_MINUTES = 3
 SCALE_OUT_COOLDOWN = 3 * MINUTE  # until the workers that were added show in the metrics
 SCALE_IN_COOLDOWN = 5 * MINUTE
@@ -73,21 +74,28 @@ def _size(size: tuple[float, int]) -> None:
 
 
 def _problems(stack: Stack) -> Iterator[Problem]:
-    yield from stack.unstorable_secrets("Parameter Store", MAX_PARAMETER_SIZE)
-    groups = zip(stack.groups, stack.groups_by_place, strict=True)
-    yield from manifest_too_large(stack) or dict.fromkeys(
-        problem for name, at in groups for problem in quota_problems(GroupSizing(name, stack), at)
-    )
+    yield from secret_problems(stack)
+    groups = {at: GroupSizing(name, stack) for name, at in stack.groups_on("ecs").items()}
+    yield from manifest_too_large(stack) or (problem for at in groups for problem in quota_problems(groups[at], at))
+    for at, group in groups.items():
+        yield from instances.instance_problems(group, at)
+    if stack.own(ClusterKeys).cluster and not groups:
+        yield Problem(("cluster",), "would be ignored, as no group runs on ECS. Leave it out.")
+    elif stack.own(ClusterKeys).cluster and any(map(instances.instances_of, groups.values())):
+        words = "cannot take a group with instances, since adding its capacity provider would remove the others."
+        yield Problem(("cluster",), f"{words} Leave it out, or keep to Fargate.")
 
 
 def _warnings(stack: Stack) -> Iterator[Problem]:
-    if (peak := sum(workers.max * workers.cpu for workers in stack.groups.values())) > DEFAULT_FARGATE_QUOTA:
+    groups = [GroupSizing(name, stack) for name in stack.groups_on("ecs")]
+    on_fargate = [group.workers for group in groups if not instances.instances_of(group)]
+    if (peak := sum(workers.max * workers.cpu for workers in on_fargate)) > DEFAULT_FARGATE_QUOTA:
         yield Problem(
             ("lanes",),
             f"can grow to {peak:g} vCPUs. A new account may run {DEFAULT_FARGATE_QUOTA}, and a low lane could use "
             "them up. Check the account's Fargate quota, and leave room for a deployment to double the workers.",
         )
-    if stack.own(ClusterKeys).cluster and any(workers.spot for workers in stack.groups.values()):
+    if stack.own(ClusterKeys).cluster and any(workers.spot for workers in on_fargate):
         words = "needs the capacity providers FARGATE and FARGATE_SPOT, as a group has spot. Check that it has both."
         yield Problem(("cluster",), words)
     for index, lane in enumerate(stack.lanes):
@@ -98,11 +106,12 @@ def _warnings(stack: Stack) -> Iterator[Problem]:
             yield Problem(("lanes", index, "jobTime"), words, format_duration(lane.job_time))
 
 
-SPEC = RuntimeSpec(
+_ON_FARGATE = RuntimeSpec(
     build="aws.ecs.runtime:Ecs",
     extra="infra-aws",
     brokers=("sqs",),
     scaler="target-tracking",
+    mixes=True,
     stop_timeout=120,
     max_stop_timeout=120,
     metric_lag=MINUTE,
@@ -113,12 +122,9 @@ SPEC = RuntimeSpec(
     needs_vpc=True,
     holds_during_backoff=True,
     protects_long_jobs=True,
-    keys={"": ClusterKeys},
+    keys={"": ClusterKeys, "lanes.workers": instances.GroupKeys},
     checks={
-        "logRetention": refuse(
-            f"is not a time that CloudWatch offers. Choose from {', '.join(f'{days}d' for days in LOG_DAYS)}.",
-            lambda seconds: seconds / DAY not in LOG_DAYS,
-        ),
+        **LOG_RETENTION,
         "lanes.workers.cpu": refuse(
             f"is not a size that Fargate has. Choose from {', '.join(map(str, FARGATE_MEMORY))} vCPUs.",
             lambda cpu: cpu not in FARGATE_MEMORY,
@@ -129,3 +135,21 @@ SPEC = RuntimeSpec(
     warnings=_warnings,
     explain=_explain,
 )
+_ON_MACHINES = replace(
+    _ON_FARGATE,
+    boot_time=instances.COLD_START,
+    warm_boot_time=instances.WARM_START,
+    warm_workers=instances.warm_workers,
+    wake_time=_ON_FARGATE.wake_time + instances.COLD_START,
+    checks={
+        "lanes.workers.cpu": refuse(
+            "is less than ECS can give a task. Make it 0.125 or more.", lambda cpu: cpu < 0.125
+        ),
+        "lanes.workers.memory": refuse("is too little for a worker. Make it 128 MiB or more.", lambda size: size < 128),
+        "lanes.workers.sidecars": refuse(
+            "cannot share localhost with a worker on EC2. Leave them out, or use Fargate."
+        ),
+    },
+    explain=lambda group: (*_explain(group), *instances.explain_machines(group)),
+)
+SPEC = replace(_ON_FARGATE, variants={"instances": _ON_MACHINES})

@@ -36,7 +36,7 @@ class Lane(ComponentResource):
             max_message_size=MAX_MESSAGE_SIZE,
             sqs_managed_sse_enabled=site.key is None or None,
             kms_master_key_id=site.key,
-            visibility_timeout_seconds=sizing.lease,
+            visibility_timeout_seconds=sizing.visibility_timeout,
             receive_wait_time_seconds=20,
             redrive_policy=Output.json_dumps(
                 {"deadLetterTargetArn": self.dead_letters.arn, "maxReceiveCount": sizing.receive_limit}

@@ -10,7 +10,7 @@ from typing import Any
 from rich.console import Console
 
 from laneway import LanewayError
-from laneway.manifest import MANIFEST_VARIABLE
+from laneway.manifest import LAMBDA, MANIFEST_VARIABLE
 from laneway.streams import output_is_lost
 from laneway_infra.inputs.problems import printable
 from laneway_infra.project import project_folder, stack_name
@@ -65,6 +65,8 @@ def _warn_of_differences(stack: Stack) -> None:
         console.print(str(warning), style="yellow")
     if stack.broker != "sqs":
         console.print(f"The sandbox runs these lanes on its stand-in for SQS, not on {stack.broker}.", style="yellow")
+    if functions := stack.groups_on(LAMBDA):
+        console.print(f"Here {', '.join(functions)} has an ordinary worker, and not a function.", style="yellow")
     if not stack.broker_spec.traits.max_delay and not all(lane.max_delay for lane in stack.lanes):
         fate = "needs the lane's maxDelay" if stack.broker_spec.max_delay else "is refused"
         console.print(f"On {stack.broker} any delay {fate}. Here 15 minutes pass.", style="yellow")

@@ -17,8 +17,10 @@ from rich.text import Text
 from laneway.errors import LanewayError
 from laneway_infra.durations import format_duration
 from laneway_infra.inputs.problems import printable
+from laneway_infra.plan.sizing import GroupSizing
 from laneway_infra.stack import load_stack
 from laneway_infra.tools.simulation import COMPARED, LANEWAY, Simulation, load_scenario
+from laneway_infra.tools.simulation.engine import WITHOUT_WARM_POOLS
 from laneway_infra.tools.simulation.report import report
 from laneway_infra.tools.simulation.results import Results, results_of
 from laneway_infra.tools.simulation.traffic import refuse_if_too_large
@@ -31,7 +33,9 @@ def simulate(
     for warning in stack.unread:
         print(f"warning: {warning}", file=sys.stderr)
     scenario, stack = load_scenario(name, stack)
-    variants = [LANEWAY, *COMPARED] if compare else [LANEWAY]
+    groups = [GroupSizing(group, stack) for group in stack.groups]
+    has_warm_pool = any(group.runtime.warm_workers(group) for group in groups)
+    variants = [LANEWAY, *([WITHOUT_WARM_POOLS] if has_warm_pool else []), *(COMPARED if compare else ())]
     refuse_if_too_large(scenario, stack, len(variants))
     runs = [Simulation(stack, scenario, variant, seed) for variant in variants]
     if report_file:
@@ -45,9 +49,8 @@ def simulate(
         _write(report_file, report(title, runs, results), "w")
     if as_json:
         about = {"stack": stack.name, "scenario": name, "duration": scenario.duration, "seed": seed, "missed": missed}
-        compared = (
-            {"compared": {variant.name: _lanes(results, variant.name) for variant in COMPARED}} if compare else {}
-        )
+        others = {variant.name: _lanes(results, variant.name) for variant in variants[1:]}
+        compared = {"compared": others} if others else {}
         print(json.dumps({**about, "lanes": _lanes(results, LANEWAY.name), **compared}, indent=2))
     else:
         _show(title, printable(scenario.description), results, missed)

@@ -93,6 +93,8 @@ class AwsMocks(Mocks):
                 "registryId": ACCOUNT,
                 "repositoryUrl": f"{registry}/{name}",
             },
+            "aws:secretsmanager/secret:Secret": {"arn": f"arn:aws:secretsmanager:{REGION}:{ACCOUNT}:secret:{name}"},
+            "aws:secretsmanager/secretVersion:SecretVersion": {"versionId": "1"},
             "docker-build:index:Image": {"digest": f"sha256:{'0' * 64}"},
         }.get(args.typ, {})
         return name, {**args.inputs, "name": name, "arn": f"arn:aws:{service}:{REGION}:{ACCOUNT}:{name}", **computed}

@@ -10,6 +10,7 @@ from random import Random
 from laneway.app import App
 from laneway.backpressure import ControllerFactory
 from laneway.manifest import GroupManifest, LaneManifest, Manifest
+from laneway.runtimes.aws_lambda.invocation import Invocations
 from laneway.worker.core import Core
 from laneway.worker.observer import Observer
 from laneway_infra.durations import MINUTE
@@ -20,6 +21,7 @@ from laneway_infra.stack import Stack
 from laneway_infra.tools.simulation import signals, traffic
 from laneway_infra.tools.simulation.clock import Clock
 from laneway_infra.tools.simulation.flow import Dependency, Flow
+from laneway_infra.tools.simulation.functions import SimulatedFunction
 from laneway_infra.tools.simulation.group import SimulatedGroup
 from laneway_infra.tools.simulation.lane import SimulatedLane
 from laneway_infra.tools.simulation.metrics import STEP, GroupMinute, GroupSample, LaneMinute, LaneSample
@@ -34,6 +36,7 @@ class Variant:
     controller: ControllerFactory | None = None  # as an app would give it
     is_greedy: bool = False  # with no backpressure and no declared rate, and scaled on one message for each slot
     fixed_delay: bool = False
+    has_warm_pools: bool = True
 
     def applied_to(self, manifest: Manifest) -> Manifest:
         lanes, groups = tuple(map(self._lane, manifest.lanes)), tuple(map(self._group, manifest.groups))
@@ -48,6 +51,7 @@ class Variant:
 
 
 LANEWAY = Variant("Laneway")
+WITHOUT_WARM_POOLS = Variant("no warm pool", has_warm_pools=False)
 # The growing delay alone saves most dead letters in a short outage, so a fair comparison shows greedy with it too.
 COMPARED = (
     Variant("greedy, growing delay", is_greedy=True),
@@ -80,7 +84,7 @@ class Simulation:
         self._scalers = {
             name: SCALERS[kind](group.sizing, plain=variant.is_greedy)
             for name, group in self.groups.items()
-            if (kind := group.sizing.runtime.scaler)
+            if (kind := group.sizing.runtime.scaler or "") in SCALERS
         }
         self._breaches: dict[tuple[str, str], int] = {}
         for time in scenario.deploys:
@@ -92,9 +96,10 @@ class Simulation:
         for step in range(1, math.ceil(self.scenario.duration / STEP) + 1):
             self._clock.run_until(min(step * STEP, self.scenario.duration))
             self._sample()
-            runtime, now = self.stack.runtime_spec, self._clock.now
-            if self._scalers and now % runtime.scale_period == 0:
-                for name, figures in self._figures(runtime.scale_period)[1].items():
+            now = self._clock.now
+            for name in self._scalers:
+                if now % (runtime := self.groups[name].sizing.runtime).scale_period == 0:
+                    figures = self._figures(runtime.scale_period)[1][name]
                     self._clock.at(now + runtime.metric_lag, self._scale, name, figures)
             if now % MINUTE == 0:
                 self._clock.at(now + self.stack.broker_spec.alarm_lag, self._watch, *self._figures(MINUTE))
@@ -113,9 +118,16 @@ class Simulation:
         traffic.schedule(self.scenario, lane, capacity, self._clock, Random(f"{self._seed} {lane.name}"))
         return lane
 
-    def _new_group(self, group: GroupManifest) -> SimulatedGroup:
+    def _new_group(self, group: GroupManifest) -> SimulatedGroup | SimulatedFunction:
+        sizing = GroupSizing(group.name, self.stack)
+        if sizing.runtime.scaler == "on-demand":
+            return SimulatedFunction(sizing, self.lanes[group.name], partial(self._new_function, group), self._clock)
         size = traffic.starting_size(self.scenario, self.stack, group.name)
-        return SimulatedGroup(GroupSizing(group.name, self.stack), size, partial(self._new_worker, group), self._clock)
+        warm = sizing.runtime.warm_workers(sizing) if self.variant.has_warm_pools else 0
+        return SimulatedGroup(sizing, size, warm, partial(self._new_worker, group), self._clock)
+
+    def _new_function(self, group: GroupManifest) -> Invocations:
+        return Invocations(self._app, self._manifest, group, Observer(), self._random, self._clock.now)
 
     def _new_worker(self, group: GroupManifest) -> SimulatedWorker:
         broker = self.stack.broker_spec.traits
@@ -137,8 +149,8 @@ class Simulation:
         return lanes, groups
 
     def _scale(self, name: str, minute: GroupMinute) -> None:
-        group = self.groups[name]
-        group.scale_to(self._scalers[name].desired(minute, group.desired, self._clock.now))
+        if isinstance(group := self.groups[name], SimulatedGroup):
+            group.scale_to(self._scalers[name].desired(minute, group.desired, self._clock.now))
 
     def _watch(self, lanes: Mapping[str, LaneMinute], groups: Mapping[str, GroupMinute]) -> None:
         for name, lane in self.lanes.items():

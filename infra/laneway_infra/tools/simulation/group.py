@@ -8,11 +8,13 @@ from laneway_infra.tools.simulation.worker import SimulatedWorker
 
 
 class SimulatedGroup:
-    def __init__(self, sizing: GroupSizing, size: int, new_worker: Callable[[], SimulatedWorker], clock: Clock) -> None:
+    def __init__(
+        self, sizing: GroupSizing, size: int, warm: int, new_worker: Callable[[], SimulatedWorker], clock: Clock
+    ) -> None:
         self.sizing, self.desired = sizing, size
         self.workers = [new_worker() for _ in range(size)]
         self._new_worker, self._clock = new_worker, clock
-        self._booting = 0
+        self._booting, self._warm = 0, warm  # the workers that the machines in its warm pool can take
         self._draining: list[SimulatedWorker] = []
 
     def billed(self) -> int:
@@ -23,7 +25,7 @@ class SimulatedGroup:
         self.desired = desired
         while len(self.workers) + self._booting < desired:
             self._booting += 1
-            self._clock.at(self._clock.now + self.sizing.runtime.boot_time, self._booted)
+            self._clock.at(self._clock.now + self._time_to_boot(), self._booted)
         newest_first = self.workers[::-1]
         for worker in sorted(newest_first, key=self._goes_last):
             if len(self.workers) > desired and not self._is_protected(worker):
@@ -32,6 +34,17 @@ class SimulatedGroup:
     def deploy(self) -> None:
         """As on ECS, the old workers stop once the new ones run."""
         self._clock.at(self._clock.now + self.sizing.runtime.boot_time, self._replace, self.workers[:])
+
+    def _time_to_boot(self) -> float:
+        runtime = self.sizing.runtime
+        if not self._warm:
+            return runtime.boot_time
+        self._warm -= 1
+        self._clock.at(self._clock.now + runtime.warm_boot_time + runtime.boot_time, self._warmed)
+        return runtime.warm_boot_time
+
+    def _warmed(self) -> None:
+        self._warm += 1
 
     def _replace(self, old: list[SimulatedWorker]) -> None:
         for worker in old:

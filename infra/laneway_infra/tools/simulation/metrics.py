@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple, Self
 
+from laneway_infra.tools.simulation.functions import SimulatedFunction
 from laneway_infra.tools.simulation.group import SimulatedGroup
 from laneway_infra.tools.simulation.lane import SimulatedLane
 
@@ -50,7 +51,7 @@ class GroupSample(NamedTuple):
     parked: float
 
     @classmethod
-    def of(cls, group: SimulatedGroup, cpu_when_full: float, now: float) -> Self:
+    def of(cls, group: SimulatedGroup | SimulatedFunction, cpu_when_full: float, now: float) -> Self:
         count = max(1, len(group.workers))
         reports = [worker.core.load.levels(now) for worker in group.workers]
 

@@ -9,7 +9,7 @@ from laneway_infra.durations import DAY, HOUR, MINUTE, format_duration
 
 WIDTH, HEIGHT = 900, 200
 LEFT, RIGHT, TOP, BOTTOM = 70, 875, 36, 176
-COLOURS = "#0b62c4", "#e07b00", "#a23b8f"  # told apart with any colour vision
+COLOURS = "#0b62c4", "#e07b00", "#a23b8f", "#666666"  # told apart with any colour vision
 _TIME_STEPS = 0.1, 0.5, 1, 5, 15, 30, *(n * MINUTE for n in (1, 2, 5, 10, 15, 30)), HOUR, 2 * HOUR, 4 * HOUR, 12 * HOUR
 
 Line = Sequence[tuple[float, float]]

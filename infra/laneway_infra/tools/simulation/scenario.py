@@ -153,6 +153,9 @@ class Scenario(Section):
         return sizes
 
 
+_ANY_IMAGE = "000000000000.dkr.ecr.us-east-1.amazonaws.com/simulated"
+
+
 def load_scenario(reference: str, stack: Stack) -> tuple[Scenario, Stack]:
     """A shipped scenario by name, or a file. Also returns the stack to play it on, as it may bring its own lanes."""
     path = SHIPPED.get(reference, Path(reference))
@@ -183,7 +186,7 @@ def _with_own_keys(stack: Stack, document: dict[str, Any]) -> Stack:
     for section in stack.plugin_sections:
         platform |= section.model_dump(by_alias=True, exclude_unset=True)
     if stack.runtime_spec.scaler:
-        platform["image"] = "simulated"
+        platform["image"] = _ANY_IMAGE
     if "lanes" in own:
         return parse_stack("scenario", platform | own)
     if not own:

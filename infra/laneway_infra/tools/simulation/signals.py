@@ -73,6 +73,9 @@ def lane_measures(minute: LaneMinute) -> dict[str, float]:
 
 
 def group_measures(sizing: GroupSizing, minute: GroupMinute) -> dict[str, float]:
+    if sizing.runtime.scaler == "on-demand":
+        is_full = minute.tasks > sizing.workers.max - 1 and not _backing_off(minute.backoff)
+        return {"at-maximum": is_full, "function-failing": 0, "backing-off": minute.backoff or 0}
     if not sizing.runtime.holds_during_backoff:
         return {"at-maximum": workers_for_backlog(sizing, minute) > sizing.workers.max}
     return {

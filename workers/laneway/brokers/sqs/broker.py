@@ -50,7 +50,12 @@ class SqsBroker(Broker):
             found = reply.get("Messages", ())
             if lane.queue == lane.dead_letter_queue:
                 return [_delivery(lane, Receipt(format.undelivered(raw), ceiling)) for raw in found]
-            deliveries = [_delivery(lane, Receipt(raw, ceiling)) for raw in found]
+            return self.deliveries_of(lane, found, ceiling)
+
+    def deliveries_of(
+        self, lane: LaneManifest, received: Sequence[Mapping[str, Any]], ceiling: float = 0
+    ) -> list[Delivery]:
+        deliveries = [_delivery(lane, Receipt(raw, ceiling or time.monotonic() + MAX_HOLD)) for raw in received]
         if tests := [delivery for delivery in deliveries if is_test_event(delivery.message)]:
             with suppress(BrokerError):  # they will come again
                 self.acknowledge(lane, tests)
@@ -74,13 +79,13 @@ class SqsBroker(Broker):
             return _failures(deliveries, sqs.change_message_visibility_batch(QueueUrl=lane.queue, Entries=entries))
 
     def dead_letter(self, lane: LaneManifest, delivery: Delivery, reason: str) -> None:
-        def copy() -> None:
-            entry = format.dead_letter_entry(delivery.receipt.raw, reason)
-            with self._clients.to("settle") as sqs:
-                if "MessageId" not in sqs.send_message(QueueUrl=lane.dead_letter_queue, **entry):
-                    raise unanswered()
+        self._copy_then_delete(lane, delivery, lambda: self.copy_to_dead_letters(lane, delivery, reason))
 
-        self._copy_then_delete(lane, delivery, copy)
+    def copy_to_dead_letters(self, lane: LaneManifest, delivery: Delivery, reason: str) -> None:
+        entry = format.dead_letter_entry(delivery.receipt.raw, reason)
+        with self._clients.to("settle") as sqs:
+            if "MessageId" not in sqs.send_message(QueueUrl=lane.dead_letter_queue, **entry):
+                raise unanswered()
 
     def count(self, lane: LaneManifest) -> int:
         names: Any = [f"ApproximateNumberOfMessages{kind}" for kind in ("", "NotVisible", "Delayed")]

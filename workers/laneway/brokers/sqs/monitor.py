@@ -27,7 +27,7 @@ from laneway.brokers.monitor import (
     statuses_of,
 )
 from laneway.brokers.sqs.client import classify
-from laneway.manifest import GroupManifest, LaneManifest, Manifest
+from laneway.manifest import LAMBDA, GroupManifest, LaneManifest, Manifest
 from laneway.telemetry.emf import NAMESPACE
 from laneway.worker.by_type import FIGURES, as_dimension
 
@@ -47,7 +47,7 @@ class _Series(NamedTuple):
 class AwsMonitor(Monitor):
     def __init__(self, manifest: Manifest) -> None:
         self._name, self._lanes = manifest.name, manifest.lanes
-        self._cluster = manifest.scope or manifest.name
+        self._cluster, self._runtime = manifest.scope or manifest.name, manifest.runtime
         with _calling():
             session = boto3.Session(region_name=manifest.region)
             self._sqs = session.client("sqs", config=_CONFIG)
@@ -130,6 +130,8 @@ class AwsMonitor(Monitor):
     def _workers(self, group: GroupManifest) -> Reading:
         if not group.service:
             return Reading(missing="this manifest names no service. Use the stack's output")
+        if (group.runtime or self._runtime) == LAMBDA:
+            return self._latest("AWS/Lambda", "ConcurrentExecutions", "Maximum", {"FunctionName": group.service})
         with _calling("ecs:DescribeServices"):
             services = self._ecs.describe_services(cluster=self._cluster, services=[group.service])["services"]
         return Reading(services[0]["runningCount"]) if services else Reading(missing=f"ECS has no {group.service}")

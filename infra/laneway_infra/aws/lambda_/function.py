@@ -1,0 +1,118 @@
+"""A group of workers: one function, and the mapping that feeds it from its lane."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pulumi_aws as aws
+from pulumi import ComponentResource, Input, Output, Resource, ResourceOptions
+
+from laneway.manifest import MANIFEST_VARIABLE
+from laneway.runtimes.aws_lambda import SETTINGS_VARIABLE
+from laneway_infra.aws.lambda_.spec import LARGEST_QUICK_BATCH, function_timeout, reserved_concurrency
+from laneway_infra.aws.policies import IN_A_NETWORK, Statement, for_starting
+from laneway_infra.aws.roles import grant, new_role, trust_in
+from laneway_infra.aws.shared import image_of, network_of, secrets_of
+from laneway_infra.aws.site import Site
+from laneway_infra.contracts import Container, Context
+from laneway_infra.durations import DAY
+from laneway_infra.outputs import as_input
+from laneway_infra.plan.sizing import GroupSizing
+
+ENTRY_POINT, HANDLER = ["python", "-m", "awslambdaric"], "laneway.runtimes.aws_lambda.main.handle"
+
+
+class Function(ComponentResource):
+    def __init__(self, sizing: GroupSizing, working: Output[list[Statement]], context: Context[Site]) -> None:
+        self._prefix = name = context.name_of(sizing.name)
+        super().__init__("laneway:aws:Function", name, None, context.child)
+        self._sizing, self._context, stack, child = sizing, context, sizing.stack, ResourceOptions(parent=self)
+        self._site = site = replace(context.site, tags={**context.site.tags, "laneway:group": sizing.name})
+        self._network = context.shared(network_of) if stack.network else None
+        self._secrets = {**context.shared(secrets_of).arns, **as_input(sizing.workers.secrets)}
+
+        days = int(stack.log_retention // DAY)
+        self.logs = aws.cloudwatch.LogGroup(
+            name, retention_in_days=days, kms_key_id=site.key, tags=site.tags, opts=child
+        )
+        self.settings = aws.secretsmanager.Secret(
+            f"{name}-settings", recovery_window_in_days=0, kms_key_id=site.key, tags=site.tags, opts=child
+        )
+        self.role = new_role(f"{name}-func", [trust_in("lambda")], site, self)
+        starting = Output.all(self.logs.arn, [], site.partition, [self.settings.arn, *self._secrets.values()])
+        needed = Output.all(working, starting).apply(
+            lambda known: [*known[0], *for_starting(*known[1]), *([IN_A_NETWORK] if stack.network else [])]
+        )
+        self._policy = grant(f"{name}-func", self.role.name, needed, self, stack.policies_of(sizing.name), name)
+
+    def start(self, container: Container, queue: aws.sqs.Queue, after: Sequence[Any]) -> aws.lambda_.Function:
+        """Messages go to a new version only once it has shown that it can start."""
+        name, sizing = self._prefix, self._sizing
+        function = self._function(container)
+        needed: list[Resource] = [
+            aws.lambda_.Invocation(
+                name,
+                function_name=function.name,
+                qualifier=function.version,
+                input=json.dumps({"Records": []}),
+                opts=ResourceOptions(parent=self),
+            )
+        ]
+        if sizing.workers.publishes:  # or Lambda would stop a job at its 16th checkpoint, as a loop
+            needed.append(
+                aws.lambda_.FunctionRecursionConfig(
+                    name, function_name=function.name, recursive_loop="Allow", opts=ResourceOptions(parent=self)
+                )
+            )
+        aws.lambda_.EventSourceMapping(
+            name,
+            event_source_arn=queue.arn,
+            function_name=function.qualified_arn,
+            enabled=not sizing.own_lane.lane.paused,
+            batch_size=sizing.workers.slots,
+            maximum_batching_window_in_seconds=int(sizing.workers.slots > LARGEST_QUICK_BATCH),
+            function_response_types=["ReportBatchItemFailures"],
+            scaling_config={"maximum_concurrency": sizing.workers.max},
+            tags=self._site.tags,
+            opts=ResourceOptions(parent=self, depends_on=[*needed, *after]),
+        )
+        self.register_outputs({})
+        return function
+
+    def _function(self, container: Container) -> aws.lambda_.Function:
+        sizing, network, variables = self._sizing, self._network, dict(container.variables)
+        variables[SETTINGS_VARIABLE] = self._stored(variables.pop(MANIFEST_VARIABLE))
+        return aws.lambda_.Function(
+            self._prefix,
+            package_type="Image",
+            image_uri=as_input(sizing.workers.image) or self._context.shared(image_of).reference,
+            image_config={"entry_points": ENTRY_POINT, "commands": [HANDLER]},
+            architectures=["arm64" if sizing.stack.architecture == "arm64" else "x86_64"],
+            role=self.role.arn,
+            memory_size=sizing.memory,
+            timeout=function_timeout(sizing),
+            reserved_concurrent_executions=reserved_concurrency(sizing),
+            environment={"variables": variables},
+            kms_key_arn=self._site.key,
+            logging_config={"log_format": "Text", "log_group": self.logs.name},
+            vpc_config={"subnet_ids": network.subnets, "security_group_ids": network.security_groups}
+            if network
+            else None,
+            publish=True,
+            tags=self._site.tags,
+            opts=ResourceOptions(parent=self, depends_on=[self._policy]),
+        )
+
+    def _stored(self, manifest: Input[str]) -> Output[str]:
+        """It names the version, so that a new manifest or a new secret value makes a new version of the function."""
+        versions = self._context.shared(secrets_of).versions
+        settings = {"variables": {MANIFEST_VARIABLE: manifest}, "secrets": self._secrets, "versions": versions}
+        stored = aws.secretsmanager.SecretVersion(
+            f"{self._prefix}-settings",
+            secret_id=self.settings.id,
+            secret_string=Output.json_dumps(settings, sort_keys=True),
+            # The version of the function that is running may still need it.
+            opts=ResourceOptions(parent=self, retain_on_delete=True),
+        )
+        return Output.concat(self.settings.arn, ":::", stored.version_id)

@@ -1,0 +1,158 @@
+"""What is derived for a function, and what Lambda cannot do."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+
+from laneway.runtimes.aws_lambda import MARGIN
+from laneway_infra.aws.policies import ECR_IMAGE, IN_A_NETWORK, for_starting
+from laneway_infra.aws.quotas import LOG_RETENTION, longest_arn, secret_problems, secret_references, workers_role
+from laneway_infra.contracts import RuntimeSpec
+from laneway_infra.durations import MINUTE, format_duration
+from laneway_infra.inputs.problems import Location, Problem
+from laneway_infra.plan.explain import Setting, duration_setting
+from laneway_infra.plan.manifest import largest_manifest
+from laneway_infra.plan.sizing import GroupSizing
+from laneway_infra.stack import Stack
+from laneway_infra.stack.pending import Pending
+from laneway_infra.stack.rules import refuse
+
+LONGEST_INVOCATION, LONGEST_JOB = 15 * MINUTE, 14 * MINUTE
+PARKING = 5 * MINUTE  # how long an invocation waits out an outage. Then its messages each spend an attempt
+THROTTLED_TRIES = 6  # invocations that fit in the queue's visibility timeout, as AWS advises
+SPARE_CONCURRENCY = 2  # for the call that tries a new version
+LARGEST_QUICK_BATCH = 10  # a larger one needs a window to fill in
+ENVIRONMENT_BYTES, OUR_ENVIRONMENT = 4096, 300
+SECRET_BYTES = 65_536
+_RESERVED = re.compile(
+    r"_HANDLER|_X_AMZN_TRACE_ID|LAMBDA_(TASK_ROOT|RUNTIME_DIR)|AWS_LAMBDA_(FUNCTION|LOG_GROUP|LOG_STREAM|RUNTIME|INIT).*|"
+    r"AWS_(DEFAULT_REGION|REGION|EXECUTION_ENV|ACCESS_KEY(_ID)?|SECRET_ACCESS_KEY|SESSION_TOKEN)"
+)
+
+
+def function_timeout(group: GroupSizing) -> int:
+    return int(min(math.ceil(group.own_lane.timeout) + PARKING + MARGIN, LONGEST_INVOCATION))
+
+
+def visibility_timeout(group: GroupSizing) -> int:
+    return THROTTLED_TRIES * function_timeout(group)
+
+
+def reserved_concurrency(group: GroupSizing) -> int:
+    return group.workers.max + SPARE_CONCURRENCY
+
+
+def _explain(group: GroupSizing) -> Iterator[Setting]:
+    slots, reserved = group.workers.slots, reserved_concurrency(group)
+    yield Setting("batch size", slots, str(slots), "its slots, so that all of a batch start at once")
+    yield duration_setting("function timeout", function_timeout(group), "timeout, and up to 5m to wait out an outage")
+    yield duration_setting("visibility timeout", visibility_timeout(group), "6 x that; after a crash, only 1 x")
+    yield Setting("reserved concurrency", reserved, str(reserved), "over max, so that no throttle spends an attempt")
+    yield Setting("during backoff", "held", "invocations wait", "and Lambda receives no more once max of them do")
+
+
+def _problems(stack: Stack) -> Iterator[Problem]:
+    found = list(secret_problems(stack))
+    for name, at in stack.groups_on("lambda").items():
+        group = GroupSizing(name, stack)
+        found += [*_of_lane(group, at[:-1]), *_of_image(group, at), *_of_variables(group, at)]
+        secrets = [longest_arn(stack, "secretsmanager", f"secret:{'x' * 80}"), *secret_references(group).values()]
+        starting = for_starting(longest_arn(stack, "logs"), [], "aws", secrets)
+        found += workers_role(stack, at, name, [*starting, *([IN_A_NETWORK] if stack.network else [])])
+    if stack.network and stack.network.public_ip and stack.groups_on("lambda"):
+        words = "cannot reach a function, which gets no public address. Use subnets with a NAT gateway or endpoints."
+        found.append(Problem(("network", "publicIp"), words))
+    yield from dict.fromkeys(found)
+
+
+def _of_lane(group: GroupSizing, at: Location) -> Iterator[Problem]:
+    lane, stack = group.own_lane.lane, group.stack
+    longest = format_duration(LONGEST_JOB)
+    for key, is_over in ("timeout", (lane.timeout or 0) > LONGEST_JOB), ("jobTime", lane.job_time >= LONGEST_JOB):
+        if is_over:
+            yield Problem(
+                (*at, key), f"must be within the {longest} that a job can have on Lambda. Split it, or use ECS."
+            )
+    if lane.lease and stack.groups_serving(lane.name) == [lane.name]:
+        yield Problem(
+            (*at, "lease"), "would be ignored, as Lambda holds a message for its whole timeout. Leave it out."
+        )
+
+
+def _of_image(group: GroupSizing, at: Location) -> Iterator[Problem]:
+    image, region = group.workers.image or group.stack.image, group.stack.region
+    if image and not isinstance(image, Pending):
+        found = ECR_IMAGE.match(image)
+        if not found or found["region"] != (region or found["region"]):
+            words = (
+                "is not in a private ECR repository of this region, as Lambda needs. Push it to one, or leave it out."
+            )
+            yield Problem((*at, "image") if group.workers.image else ("image",), words, image)
+
+
+def _of_variables(group: GroupSizing, at: Location) -> Iterator[Problem]:
+    stack, variables = group.stack, group.stack.environment | group.workers.environment
+    where = (*at, "environment") if group.workers.environment else ("environment",)
+    for name in filter(_RESERVED.fullmatch, variables):
+        yield Problem((*where, name), "is one that Lambda sets itself. Leave it out.")
+    if (size := len(json.dumps(variables, ensure_ascii=False).encode()) + OUR_ENVIRONMENT) > ENVIRONMENT_BYTES:
+        words = f"comes to {size:,} bytes, and a function takes {ENVIRONMENT_BYTES:,}. Move long values to secrets."
+        yield Problem(where, words)
+    if (size := len(json.dumps(largest_manifest(stack))) + 300 * len(group.secrets)) > SECRET_BYTES:
+        words = (
+            f"would make a manifest of {size:,} bytes, and a function can be given {SECRET_BYTES:,}. List fewer types."
+        )
+        yield Problem(("lanes",), words)
+
+
+def _warnings(stack: Stack) -> Iterator[Problem]:
+    if reserved := sum(reserved_concurrency(GroupSizing(name, stack)) for name in stack.groups_on("lambda")):
+        yield Problem(
+            ("lanes",),
+            f"reserve {reserved:,} of the account's concurrent executions on Lambda, and 100 must stay unreserved. "
+            "A new account may have only 10. Check its quota.",
+        )
+
+
+_SCALED_BY_LAMBDA = refuse("would be ignored, as Lambda starts a function when a message comes. Leave it out.")
+
+SPEC = RuntimeSpec(
+    build="aws.lambda_.runtime:Functions",
+    extra="infra-aws",
+    brokers=("sqs",),
+    scaler="on-demand",
+    mixes=True,
+    packages=("awslambdaric",),
+    defaults={"min": 0},
+    stop_timeout=LONGEST_INVOCATION,  # an invocation is never stopped early
+    max_stop_timeout=math.inf,
+    max_timeout=LONGEST_JOB,
+    lease=visibility_timeout,
+    boot_time=5,
+    wake_time=10,
+    scale_out_window=0,
+    needs_vpc=True,
+    checks={
+        **LOG_RETENTION,
+        **{f"lanes.workers.{key}": _SCALED_BY_LAMBDA for key in ("min", "schedules", "predictive", "cpuTarget")},
+        "lanes.workers.max": refuse("is below the 2 that Lambda can limit itself to. Raise it.", lambda most: most < 2),
+        "lanes.workers.serves": refuse(
+            "names several lanes, but Lambda reads each queue apart and can put none first. Give each a group.",
+            lambda lanes: len(lanes) > 1,
+        ),
+        "lanes.workers.cpu": refuse("follows from memory on Lambda, at 1,769 MiB a vCPU. Set memory instead."),
+        "lanes.workers.memory": refuse(
+            "is out of Lambda's range. Keep it from 128 to 10240 MiB.", lambda memory: not 128 <= memory <= 10_240
+        ),
+        "lanes.workers.spot": refuse("is not offered by Lambda. Leave it out."),
+        "lanes.workers.sidecars": refuse("cannot run beside a function. Leave them out, or use ECS."),
+        "lanes.workers.stopTimeout": refuse("would be ignored, as Lambda lets each invocation end. Leave it out."),
+        "lanes.workers.metricsPort": refuse(
+            "cannot be scraped on a function. Leave it out: CloudWatch has its figures."
+        ),
+    },
+    problems=_problems,
+    warnings=_warnings,
+    explain=_explain,
+)

@@ -1,0 +1,19 @@
+"""What groups share, whichever runtime runs them. Each is for `Context.shared`, and so is made only if it is needed."""
+
+from laneway_infra.aws.image import Image
+from laneway_infra.aws.network import Network
+from laneway_infra.aws.secrets import Secrets, store_secrets
+from laneway_infra.aws.site import Site
+from laneway_infra.contracts import Context
+
+
+def network_of(context: Context[Site]) -> Network:
+    return Network(context.name, context.stack.network, context.site, context.child)
+
+
+def image_of(context: Context[Site]) -> Image:
+    return Image(context.name, context.stack, context.build_context, context.site, context.child)
+
+
+def secrets_of(context: Context[Site]) -> Secrets:
+    return store_secrets(context.name, context.stack.secrets, context.site, context.parent)

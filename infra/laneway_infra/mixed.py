@@ -1,0 +1,28 @@
+"""Several runtimes in one stack, each with its own groups."""
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pulumi import Input
+
+from laneway_infra.contracts import Container, Principal, Runtime
+from laneway_infra.plan.sizing import GroupSizing
+
+
+class Mixed(Runtime):
+    def __init__(self, runtimes: Mapping[str, Any]) -> None:
+        """By name."""
+        self._runtimes: Mapping[str, Runtime] = runtimes
+        self.facts = ChainMap(*(runtime.facts for runtime in runtimes.values()))
+        self.outputs = ChainMap(*(runtime.outputs for runtime in runtimes.values()))
+        self.signals = ChainMap(*(runtime.signals for runtime in runtimes.values()))
+
+    def identity(self, group: GroupSizing, unique_name: Input[str]) -> Principal:
+        return self._of(group).identity(group, unique_name)
+
+    def run(self, group: GroupSizing, container: Container, after: Sequence[Any]) -> Input[str] | None:
+        return self._of(group).run(group, container, after)
+
+    def _of(self, group: GroupSizing) -> Runtime:
+        return self._runtimes[group.stack.runtime_of(group.name)]

@@ -1,0 +1,117 @@
+"""Groups on Lambda, as they are declared."""
+
+import json
+
+import pytest
+from pulumi.runtime.rpc import unwrap_rpc_secret
+from pydantic import SecretStr
+
+from aws import iam
+from aws.declared import Declared, lane, stack_of
+from aws.kit import Kit
+from laneway import Manifest
+from laneway_infra.stack import InvalidFile
+from support.programs import identities
+
+ON_LAMBDA = {"runtime": "lambda", "max": 5}
+
+
+def two_lanes(low=ON_LAMBDA, lane_keys=None, **settings):
+    high = lane("high", publishers="orders", workers={"max": 2, "serves": ["high", "low"]})
+    return stack_of(high, lane("low", workers=low, **lane_keys or {}), **{"image": Kit.image} | settings)
+
+
+@pytest.mark.parametrize(("timeout", "slots", "function_timeout", "window"), [(None, 4, 615, 0), ("14m", 50, 900, 1)])
+def test_no_throttle_can_spend_an_attempt(timeout, slots, function_timeout, window):
+    system = Declared(two_lanes(ON_LAMBDA | {"slots": slots}, {"timeout": timeout}))
+    function, mapping = system.inputs("Function", "low"), system.inputs("EventSourceMapping", "low")
+    assert function["reservedConcurrentExecutions"] > mapping["scalingConfig"]["maximumConcurrency"] == 5
+    assert system.inputs("Queue", "low-lane")["visibilityTimeoutSeconds"] == 6 * function["timeout"]
+    assert system.inputs("Queue", "high-lane")["visibilityTimeoutSeconds"] == 30
+    assert (function["timeout"], mapping["batchSize"], mapping["maximumBatchingWindowInSeconds"]) == (
+        function_timeout,
+        slots,
+        window,
+    )
+    assert (mapping["functionResponseTypes"], mapping["enabled"]) == (["ReportBatchItemFailures"], True)
+
+
+def test_a_default_timeout_fits_an_invocation():
+    manifest = Manifest.load(Declared(two_lanes(lane_keys={"jobTime": "5m"})).outputs["manifest"])
+    assert (manifest.lane("low").timeout, manifest.group("low").runtime) == (14 * 60, "lambda")
+
+
+def test_messages_wait_for_the_new_version_to_start_and_for_the_queues_policy():
+    system = Declared(two_lanes(ON_LAMBDA | {"publishes": "low"}, {"paused": True}))
+    mapping = system.named("EventSourceMapping")["low"]
+    waited_for = {urn.split("::")[2].rpartition(":")[2] for urn in mapping.options.dependencies}
+    assert waited_for >= {"Invocation", "FunctionRecursionConfig", "QueuePolicy"}
+    assert mapping.inputs["enabled"] is False
+
+
+def test_the_function_may_take_its_lane_and_read_its_settings_and_no_more():
+    system = Declared(two_lanes(lane_keys={"publishers": "reports"}, secrets={"DATABASE": Kit.secret}))
+    arn = system.inputs("Function", "low")["role"]
+    role = iam.Caller(arn, statements=iam.statements_of(system.inputs("RolePolicy", "low-func")["policy"]))
+    assert system.queues_where(role, "ReceiveMessage") == {"low-lane"}
+    assert system.queues_where(role, "SendMessage") == {"low-dlq"}
+    assert iam.allowed(role, "secretsmanager:GetSecretValue", system.arn("Secret", "low-settings"))
+    assert iam.allowed(role, "ssm:GetParameters", Kit.secret)
+    assert not iam.allowed(role, "ssm:GetParameters", f"{Kit.secret}-other")
+
+
+def test_functions_alone_need_no_cluster_and_no_network_and_their_image_has_the_runtime_client():
+    system = Declared(stack_of(lane("jobs", workers={"max": 2}), runtime="lambda", image=None))
+    assert [x.type for x in system.resources if x.type.startswith(("aws:ec2", "aws:ecs"))] == []
+    assert system.inputs("Image")["buildArgs"] == {"CLIENT": "boto3 awslambdaric"}
+    assert {"jobs-function-failing", "jobs-at-maximum", "jobs-backing-off", "jobs-age"} <= system.named(
+        "MetricAlarm"
+    ).keys()
+
+
+def test_with_a_network_it_runs_there():
+    network = {"subnets": Kit.subnet, "securityGroups": "sg-0123456789abcdef0"}
+    system = Declared(two_lanes(network=network))
+    assert system.inputs("Function", "low")["vpcConfig"]["subnetIds"] == [Kit.subnet]
+    assert "ec2:CreateNetworkInterface" in system.inputs("RolePolicy", "low-func")["policy"]
+
+
+def test_moving_a_group_between_fargate_lambda_and_machines_keeps_its_queues():
+    def queues(group):
+        return {each for each in identities(two_lanes(group), Kit.run) if each[0][-1].endswith(":Queue")}
+
+    assert queues({"max": 2}) == queues(ON_LAMBDA) == queues({"max": 2, "instances": {"types": "m6i.large"}}) != set()
+
+
+@pytest.mark.parametrize(
+    ("group", "lane_keys", "settings", "words"),
+    [
+        ({"serves": ["high", "low"]}, {}, {}, "Lambda reads each queue apart"),
+        ({"min": 1}, {}, {}, "min: 1 would be ignored"),
+        ({"max": 1}, {}, {}, "below the 2"),
+        ({"cpu": 1}, {}, {}, "Set memory instead"),
+        ({"memory": 20_000}, {}, {}, "from 128 to 10240"),
+        ({"instances": {"types": "m6i.large"}}, {}, {}, "is only for the runtime ecs"),
+        ({"runtime": "kubernetes"}, {}, {}, "Choose ecs or lambda"),
+        ({"runtime": "lamda"}, {}, {}, "Choose ecs or lambda"),
+        ({"environment": {"AWS_REGION": "x"}}, {}, {}, "Lambda sets itself"),
+        ({"environment": {"LONG": "x" * 4000}}, {}, {}, "Move long values to secrets"),
+        ({}, {"timeout": "15m"}, {}, "timeout must be within the 14m"),
+        ({}, {"jobTime": "14m"}, {}, "jobTime must be within the 14m"),
+        ({}, {}, {"image": "example.com/workers:1"}, "not in a private ECR repository"),
+        ({}, {}, {"runtime": "none", "image": None}, "Choose none"),
+        ({}, {}, {"network": {"subnets": Kit.subnet, "vpc": "vpc-01234567", "publicIp": True}}, "no public address"),
+    ],
+)
+def test_what_it_cannot_do_is_refused_with_the_reason(group, lane_keys, settings, words):
+    with pytest.raises(InvalidFile, match=words) as caught:
+        two_lanes(ON_LAMBDA | group, lane_keys, **settings)
+    assert len(caught.value.problems) == 1
+
+
+def test_a_stored_secret_is_in_no_setting_and_a_new_value_makes_a_new_version():
+    stack = two_lanes().model_copy(update={"secrets": {"KEY": SecretStr("hunter2")}})
+    system = Declared(stack)
+    settings = json.loads(unwrap_rpc_secret(system.inputs("SecretVersion", "low-settings")["secretString"]))
+    assert (settings["secrets"], settings["versions"].keys()) == ({"KEY": system.arn("Parameter", "KEY")}, {"KEY"})
+    assert "hunter2" not in json.dumps([settings, system.inputs("Function", "low")])

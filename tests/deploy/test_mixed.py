@@ -1,0 +1,34 @@
+"""A stack with a group on Fargate, one on EC2 machines and one on Lambda."""
+
+import json
+
+import pytest
+
+from deploy.project import REGION, of_type
+from support import PROJECT
+
+pytestmark = pytest.mark.deploy
+
+
+@pytest.fixture(scope="module")
+def stack(project):
+    stack = project.stack("mixed", PROJECT / "tests/deploy/Pulumi.mixed.yaml")
+    stack.pulumi("config", "set", "laneway:image", f"123456789012.dkr.ecr.{REGION}.amazonaws.com/workers:1")
+    return stack
+
+
+def test_it_goes_up_and_previews_unchanged(project, stack):
+    stack.apply("up")
+    function = json.loads(stack.outputs()["manifest"])["groups"][2]["service"]
+    (mapping,) = project.client("lambda").list_event_source_mappings()["EventSourceMappings"]
+    assert mapping["FunctionArn"].split(":")[6] == function
+    assert len(project.client("autoscaling").describe_auto_scaling_groups()["AutoScalingGroups"]) == 1
+    assert [(step["urn"], step.get("diffReasons")) for step in stack.preview() if step["op"] != "same"] == []
+
+
+def test_moving_every_group_to_the_next_place_only_updates_the_queues(stack):
+    places = [{"runtime": "lambda", "max": 4}, {"max": 4}, {"max": 4, "instances": {"types": ["m6i.large"]}}]
+    with stack.editing() as config:
+        for lane, workers in zip(config["laneway:lanes"], places, strict=True):
+            lane["workers"] = workers
+    assert {step["op"] for step in of_type(stack.preview(), "Queue").values()} == {"same", "update"}

@@ -1,0 +1,105 @@
+"""Carries out an invocation, with threads, a clock and SQS."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from random import Random
+from typing import Any
+
+from laneway.attempts import ACKNOWLEDGE, Action, Settlement
+from laneway.brokers.base import BrokerError, Delivery, Failures
+from laneway.brokers.sqs.broker import SqsBroker
+from laneway.runtimes.aws_lambda.events import as_received
+from laneway.runtimes.aws_lambda.invocation import Invocations
+from laneway.worker.by_type import ByType
+from laneway.worker.clock import clock
+from laneway.worker.logs import log
+from laneway.worker.metrics import INTERVAL, Metrics
+from laneway.worker.reporter import Reporter
+from laneway.worker.setup import Setup
+from laneway.worker.shell import run_job
+from laneway.worker.threads import Inbox, Pool
+
+LINGER = 2  # seconds that a finished message waits for the end of its batch, when Lambda would delete it
+
+
+class Function:
+    def __init__(self, setup: Setup, broker: SqsBroker, metrics: Metrics) -> None:
+        self._setup, self._broker, self._metrics = setup, broker, metrics
+        self._lane, self._reporter = setup.manifest.lane(setup.group.name), Reporter(metrics)
+        self._core = Invocations(setup.app, setup.manifest, setup.group, self._reporter, Random(), clock())
+        metrics.count_by_type(ByType(setup.app, self._core.buffers))
+        self._inbox = Inbox()
+        self._threads = Pool("job", self._inbox)
+
+    def __call__(self, event: Mapping[str, Any], context: Any) -> dict[str, Any]:
+        core, time_left = self._core, context.get_remaining_time_in_millis() / 1000
+        deliveries = self._broker.deliveries_of(self._lane, [as_received(record) for record in event["Records"]])
+        self._metrics.resume(now := clock())
+        core.begin(deliveries, time_left, now)
+        # After a crash they would otherwise wait out the queue's own visibility timeout, which is six times as long.
+        self._hide(dict.fromkeys(deliveries, time_left))
+        failed, finished = set(deliveries), dict[Delivery, float]()
+        while True:
+            jobs = core.step(now := clock())
+            finished |= dict.fromkeys(done := self._settle(core.take_settlements()), now)
+            failed -= set(done)
+            if core.is_over and not core.is_spent:
+                break
+            delete_at = min(finished.values(), default=now + INTERVAL) + LINGER
+            if now >= delete_at or core.is_spent or any(job.is_suspect for job in jobs):
+                self._delete(finished)  # or a crash would make them run again
+                self._setup.streams.flush()
+                finished, delete_at = {}, now + INTERVAL
+            if core.is_spent:
+                self._end_the_process()
+            for job in jobs:
+                self._threads.submit(partial(run_job, self._setup.runner, self._broker), job, core.ended)
+            self._metrics.sample(core.load.levels(now), now)
+            self._inbox.run_pending(wait=max(0, min(core.wake_at(now), delete_at) - clock()))
+        self._report()
+        return {"batchItemFailures": [{"itemIdentifier": each.message.id} for each in deliveries if each in failed]}
+
+    def _settle(self, settlements: Mapping[Delivery, Settlement]) -> list[Delivery]:
+        """Returns those that are to be deleted."""
+        self._hide({each: how.delay for each, how in settlements.items() if how.action is Action.RETRY})
+        done = [delivery for delivery, how in settlements.items() if how is ACKNOWLEDGE]
+        for delivery, how in settlements.items():
+            try:
+                if how.action is Action.DEAD_LETTER:
+                    self._broker.copy_to_dead_letters(self._lane, delivery, how.reason)
+                    done.append(delivery)
+            except BrokerError as error:
+                self._note([error])
+        return done
+
+    def _hide(self, delays: Mapping[Delivery, float]) -> None:
+        self._in_batches(delays, lambda batch: self._broker.retry(self._lane, {each: delays[each] for each in batch}))
+
+    def _delete(self, deliveries: Iterable[Delivery]) -> None:
+        self._in_batches(deliveries, partial(self._broker.acknowledge, self._lane))
+
+    def _in_batches(self, deliveries: Iterable[Delivery], call: Callable[[list[Delivery]], Failures]) -> None:
+        """A call that fails only makes its messages come back later, or run again."""
+        listed, size = list(deliveries), self._broker.traits.batch_size
+        try:
+            for start in range(0, len(listed), size):
+                self._note(call(listed[start : start + size]).values())
+        except BrokerError as error:
+            self._note([error])
+
+    def _note(self, errors: Iterable[BrokerError]) -> None:
+        for error in errors:
+            log.error("SQS refused a call", extra={"lane": self._lane.name, "fault": error.fault, "detail": str(error)})
+
+    def _report(self) -> None:
+        """Now, since Lambda freezes the process when the invocation returns, and may never thaw it."""
+        self._metrics.sample({}, clock())
+        self._metrics.flush()
+        self._setup.streams.flush()
+
+    def _end_the_process(self) -> None:
+        """All messages are settled, so that the invocation fails harms none."""
+        log.error("a job is still running as the function's time ends, so this process exits")
+        self._report()
+        os._exit(1)

@@ -1,0 +1,64 @@
+"""What any process that runs jobs needs: its logs, the app with its hooks run, and its metrics."""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from laneway.app import App, load_app
+from laneway.extras import import_extra
+from laneway.manifest import METRICS_ADDRESS_VARIABLE, GroupManifest, Manifest
+from laneway.running.redaction import Redactor
+from laneway.running.runner import Runner
+from laneway.running.workplace import Workplace
+from laneway.telemetry.emf import emit_embedded_metrics
+from laneway.worker.clock import clock
+from laneway.worker.logs import JsonFormatter, JsonLog, log
+from laneway.worker.metrics import Metrics, log_metrics
+
+if TYPE_CHECKING:
+    from laneway.running.isolation import Children
+
+
+class Setup:
+    """It takes over the process's output at once. Then call `load`, and then `start_up`."""
+
+    app: App
+    runner: Runner
+    children: "Children | None" = None
+
+    def __init__(self, manifest: Manifest, group: GroupManifest, reference: str) -> None:
+        self.manifest, self.group, self._reference = manifest, group, reference
+        self._redact = Redactor(os.environ.get(name, "") for name in group.secrets or ())
+        self.streams = JsonLog(JsonFormatter(self._redact, reference)).streams
+
+    def load(self) -> None:
+        directory, environment = str(Path.cwd()), dict(os.environ)  # before the app can change them
+        self.app = load_app(self._reference)
+        for unused in sorted((self.group.rates or {}).keys() - self.app.dependencies):
+            log.warning("a declared rate limits nothing, as no handler names it", extra={"dependency": unused})
+        if self.app.isolates:
+            from laneway.running.isolation import Children, Launch
+
+            command = [sys.executable, "-m", "laneway.worker.child"]
+            settings = self.manifest, self.group, self._reference, self._redact
+            self.children = Children(Launch(command, directory, environment, settings, self.streams.relay))
+
+    def start_up(self, is_stopping: Callable[[], bool]) -> None:
+        workplace = Workplace(self.manifest, self.group, is_stopping)
+        self.runner = Runner(self.app, workplace, self._redact, children=self.children)
+        self.runner.start_up()
+        if self.children:
+            self.children.start()
+
+    def metrics(self) -> Metrics:
+        manifest, prometheus = self.manifest, None
+        is_for_cloudwatch = manifest.cloud == "aws" and not manifest.prometheus  # it would bill for what nobody reads
+        emit = partial(emit_embedded_metrics, self.streams.write_line) if is_for_cloudwatch else log_metrics
+        if address := os.environ.get(METRICS_ADDRESS_VARIABLE):
+            module = import_extra("laneway.telemetry.prometheus", "prometheus")
+            prometheus = module.Prometheus(manifest.name, self.group)
+            module.serve(address)
+        return Metrics(self.group, partial(emit, manifest.name), clock(), prometheus)
