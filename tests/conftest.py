@@ -21,6 +21,7 @@ SLOW = (
     "tests/azure_program/test_probe.py",
     "tests/contract/test_settings.py",
     "tests/test_removal.py",
+    "tests/simulation/test_command.py",
     "tests/simulation/test_controller.py",
     "tests/simulation/test_native_scaling.py",
     "tests/simulation/test_scaling.py",

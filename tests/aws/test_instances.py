@@ -1,9 +1,7 @@
 """Groups on EC2 machines, as they are declared."""
 
 import base64
-import json
 from contextlib import suppress
-from importlib.resources import files
 
 import pytest
 
@@ -103,7 +101,9 @@ def test_what_would_not_run_is_refused_with_the_reason(jobs, settings, words):
 
 def test_a_types_name_tells_what_ec2_says_of_it():
     """moto ships EC2's own description of each type."""
-    described, known = json.loads((files("moto") / "ec2/resources/instance_types.json").read_text()), 0
+    from moto.ec2.models.instance_types import INSTANCE_TYPES
+
+    described, known = INSTANCE_TYPES, 0
     for name, facts in described.items():
         with suppress(ValueError):
             machine, known = Machine.of(name), known + 1

@@ -35,7 +35,7 @@ def test_a_memory_publisher_records_the_delay_the_time_and_the_tenant():
         ({"delay": SOON}, "or use at="),
         ({"delay": -1}, "from 0 up"),
         ({"delay": float("nan")}, "from 0 up"),
-        ({"delay": float("inf")}, "maxDelay"),
+        ({"delay": float("inf")}, "for 31,536,000 s at most"),
         ({"tenant": "Acme Ltd"}, "with no space"),
         ({"tenant": ""}, "1 to 128"),
         ({"tenant": 7}, "must be text"),

@@ -18,7 +18,7 @@ def project(tmp_path_factory):
     port, errors = logs / "port", logs / "errors"
     command = [sys.executable, str(Path(__file__).with_name("moto_server.py"))]
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "MOTO_"))}
-    environment["AWS_EC2_METADATA_DISABLED"] = "true"
+    environment |= {"AWS_EC2_METADATA_DISABLED": "true", "MOTO_IAM_LOAD_MANAGED_POLICIES": "true"}
     with (
         port.open("w") as stdout,
         errors.open("w") as stderr,

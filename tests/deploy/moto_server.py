@@ -3,6 +3,7 @@
 Run as a script: it prints its port, and serves until its standard input closes.
 """
 
+import json
 import logging
 import sys
 import threading
@@ -10,6 +11,9 @@ from collections import defaultdict
 
 from moto.applicationautoscaling.exceptions import AWSValidationException
 from moto.applicationautoscaling.responses import ApplicationAutoScalingResponse
+from moto.awslambda import urls as lambda_urls
+from moto.awslambda.models import LambdaFunction
+from moto.awslambda.responses import LambdaResponse
 from moto.core.exceptions import JsonRESTError
 from moto.core.responses import ActionResult, EmptyResult
 from moto.ecs.models import Service
@@ -44,6 +48,7 @@ def start_tasks_at_once():
     def create_running(service, *args, **kwargs):
         create(service, *args, **kwargs)
         service.running_count, service.pending_count = service.desired_count, 0
+        service.network_configuration = service.network_configuration or None  # the provider crashes on an empty one
         for deployment in service.deployments:
             deployment.update(runningCount=service.desired_count, pendingCount=0, rolloutState="COMPLETED")
 
@@ -95,6 +100,28 @@ def say_when_a_policy_is_gone():
     ApplicationAutoScalingResponse.delete_scaling_policy = delete_or_not_found
 
 
+def answer_for_functions():
+    """moto would run a function in Docker, forgets where one logs, and has no calls about recursion."""
+    LambdaFunction.invoke = lambda *_: json.dumps({"batchItemFailures": []})
+    create, describe, recursion = LambdaFunction.__init__, LambdaFunction.get_configuration, {}
+
+    def create_with_logging(function, *args, **kwargs):
+        create(function, *args, **kwargs)
+        function.logging = {"LoggingConfig": kwargs["spec"].get("LoggingConfig")}
+
+    def remember(call):
+        recursion[call.path] = call.body
+        return call.body
+
+    LambdaFunction.__init__ = create_with_logging
+    LambdaFunction.get_configuration = lambda function, **options: describe(function, **options) | function.logging
+    LambdaResponse.put_function_recursion_config = remember
+    LambdaResponse.get_function_recursion_config = lambda call: recursion[call.path]
+    lambda_urls.url_paths[r"{0}/(?P<version>[^/]+)/functions/(?P<name>[\w-]+)/recursion-config$"] = (
+        LambdaResponse.dispatch
+    )
+
+
 def in_turn(application):
     """moto's state is not safe to share between threads, and Pulumi makes many calls at once."""
     turn = threading.Lock()
@@ -114,6 +141,7 @@ if __name__ == "__main__":
     report_deployments()
     tag_scaling_targets()
     say_when_a_policy_is_gone()
+    answer_for_functions()
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     moto = in_turn(DomainDispatcherApplication(create_backend_app))
     server = make_server("127.0.0.1", 0, moto, threaded=True, request_handler=MotoRequestHandler)

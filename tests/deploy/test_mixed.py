@@ -26,6 +26,13 @@ def test_it_goes_up_and_previews_unchanged(project, stack):
     assert [(step["urn"], step.get("diffReasons")) for step in stack.preview() if step["op"] != "same"] == []
 
 
+def test_a_change_takes_the_mapping_to_a_new_version_of_the_function(project, stack):
+    with stack.editing() as config:
+        config["laneway:lanes"][2]["workers"]["environment"] = {"MODE": "new"}
+    changed = {step["urn"].split("::")[2].rpartition(":")[2] for step in stack.preview() if step["op"] != "same"}
+    assert changed == {"Function", "Invocation", "EventSourceMapping"}
+
+
 def test_moving_every_group_to_the_next_place_only_updates_the_queues(stack):
     places = [{"runtime": "lambda", "max": 4}, {"max": 4}, {"max": 4, "instances": {"types": ["m6i.large"]}}]
     with stack.editing() as config:

@@ -60,6 +60,7 @@ def test_by_default_clients_sign_in_over_tls_and_the_probe_can_only_read():
     assert {(x["aclOperation"], x["aclResourceType"]) for x in acls} == {("Read", "Topic"), ("Describe", "Group")}
 
 
+@pytest.mark.slow
 def test_in_the_simulator_a_message_waits_for_its_partitions_worker_while_others_idle():
     jobs = lane("jobs", jobTime="10s", workers={"min": 12, "max": 12, "slots": 1})
     scenario = {"duration": "20m", "traffic": {"rate": "0.5/s"}}
@@ -68,6 +69,7 @@ def test_in_the_simulator_a_message_waits_for_its_partitions_worker_while_others
     assert fmean(partitioned.waits) > 2 > 10 * fmean(shared.waits)
 
 
+@pytest.mark.slow
 def test_in_the_simulator_deploys_and_scaling_leave_no_partition_unread():
     stack = Kit.stack_of(lane("jobs", workers={"min": 1, "max": 8}), runtime="kubernetes")
     jobs = play({"duration": "30m", "traffic": {"rate": "30/s", "for": "15m"}, "deploys": ["5m"]}, stack).lanes["jobs"]

@@ -103,7 +103,7 @@ def test_attributes_arrive_as_they_do_in_a_container(deploy):
 
 def test_a_manifest_over_4_kb_and_secrets_arrive(deploy, sandbox, tmp_path):
     secret = secrets_of(sandbox).create_secret(Name=tmp_path.name, SecretString=json.dumps({"at": str(tmp_path)}))
-    types = ["script", *(f"a-long-name-of-a-type-{number}" for number in range(200))]
+    types = ["script", *(f"{'a-long-name-' * 5}{number}" for number in range(80))]
     system = deploy(on_lambda(types=types), environment={}, secrets={"TEST_DIRECTORY": f"{secret['ARN']}:at::"})
     function = Function(system)
     assert len(system.manifest.to_json()) > 4096 > 10 * len(json.dumps(function.inputs["environment"]))

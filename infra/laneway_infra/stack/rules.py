@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
@@ -19,7 +20,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from laneway_infra.contracts import BrokerSpec, CloudSpec, RuntimeSpec, Spec
 from laneway_infra.durations import format_duration
-from laneway_infra.inputs.values import Section, is_given
+from laneway_infra.inputs.values import UNKNOWN_KEY, Section, is_given, suggest
 from laneway_infra.registry import BROKERS, CLOUDS, RUNTIMES
 from laneway_infra.stack.pending import pending_in
 
@@ -118,7 +119,11 @@ class StackSection(Section):
     def _unknown(cls, key: str) -> str:
         if owners := [owner for owner, section in plugin_keys(cls.path) if key in section.written_keys()]:
             return f"is only for the {' or the '.join(owners)}. Leave it out."
-        return super()._unknown(key)
+        if get_close_matches(key, cls.written_keys(), cutoff=0.8):
+            return super()._unknown(key)
+        # Most of the plug-ins' keys would be refused in this stack.
+        common = [field.alias or name for name, field in cls.model_fields.items() if field.alias != _OWN]
+        return f"{UNKNOWN_KEY} {suggest(key, common)}"
 
     @model_validator(mode="before")
     @classmethod

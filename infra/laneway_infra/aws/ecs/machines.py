@@ -66,6 +66,7 @@ class Machines(ComponentResource):
         attached = aws.iam.RolePolicyAttachment(f"{name}-host", role=role.name, policy_arn=policy, opts=child)
         profile = aws.iam.InstanceProfile(f"{name}-host", role=role.name, tags=site.tags, opts=child)
         disk: Any = {"volume_size": self._instances.disk, "volume_type": "gp3", "delete_on_termination": "true"}
+        disk |= {"encrypted": "true", "kms_key_id": site.key}
         return aws.ec2.LaunchTemplate(
             name,
             image_id=_IMAGE.format("arm64/" if self._sizing.stack.architecture == "arm64" else ""),
@@ -73,9 +74,7 @@ class Machines(ComponentResource):
             iam_instance_profile={"arn": profile.arn},
             # A task is one hop further away, behind Docker's bridge, and so cannot get the machine's credentials.
             metadata_options={"http_endpoint": "enabled", "http_tokens": "required", "http_put_response_hop_limit": 1},
-            block_device_mappings=[
-                {"device_name": "/dev/xvda", "ebs": {**disk, "encrypted": "true", "kms_key_id": site.key}}
-            ],
+            block_device_mappings=[{"device_name": "/dev/xvda", "ebs": disk}],
             network_interfaces=[
                 {
                     "associate_public_ip_address": str(network.public_ip).lower(),
