@@ -97,7 +97,7 @@ class RuntimeSpec(Spec):
     variants: Mapping[str, RuntimeSpec] = field(default_factory=dict)  # by the key of a group that chooses each
     defaults: Mapping[str, object] = field(default_factory=dict)  # for a group's keys
     packages: tuple[str, ...] = ()  # for the workers' image
-    max_timeout: float = math.inf  # of a job
+    default_timeout: Callable[[float], float] = lambda job_time: math.inf  # at most
     lease: Callable[[GroupSizing], int] | None = None  # that the queue must give, where the platform does the receiving
     waits_for_jobs: bool = False  # by default a stopping worker then gets its longest job's timeout too
     scale_period: float = MINUTE  # between its scaler's decisions

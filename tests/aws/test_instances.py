@@ -32,10 +32,7 @@ def test_ecs_scales_and_drains_the_machines_and_the_workers_scale_as_on_fargate(
     } == {"ENABLED"}
     assert (group["protectFromScaleIn"], group["minSize"], group["maxSize"]) == (True, 0, 6)  # two workers fit one
     assert provider.state["name"] in system.inputs("ClusterCapacityProviders")["capacityProviders"]
-    assert (
-        system.inputs("Service", "jobs-ec2")["capacityProviderStrategies"][0]["capacityProvider"]
-        == provider.state["name"]
-    )
+    assert system.of("Service")[0].inputs["capacityProviderStrategies"][0]["capacityProvider"] == provider.state["name"]
 
     def formulas(each):
         policy = each.inputs("Policy", "jobs-load")["targetTrackingScalingPolicyConfiguration"]

@@ -36,9 +36,25 @@ def test_no_throttle_can_spend_an_attempt(timeout, slots, function_timeout, wind
     assert (mapping["functionResponseTypes"], mapping["enabled"]) == (["ReportBatchItemFailures"], True)
 
 
-def test_a_default_timeout_fits_an_invocation():
-    manifest = Manifest.load(Declared(two_lanes(lane_keys={"jobTime": "5m"})).outputs["manifest"])
-    assert (manifest.lane("low").timeout, manifest.group("low").runtime) == (14 * 60, "lambda")
+@pytest.mark.parametrize(("job_time", "timeout"), [("1m", 585), ("5m", 840)])
+def test_a_default_timeout_fits_an_invocation(job_time, timeout):
+    manifest = Manifest.load(Declared(two_lanes(lane_keys={"jobTime": job_time})).outputs["manifest"])
+    assert (manifest.lane("low").timeout, manifest.group("low").runtime) == (timeout, "lambda")
+
+
+@pytest.mark.parametrize(("given", "taken"), [(":1", ":1"), ("", ":latest"), (":1@sha256:0a", "@sha256:0a")])
+def test_an_image_is_named_by_a_tag_or_a_digest_and_not_both(given, taken):
+    repository = Kit.image.partition(":")[0]
+    assert Declared(two_lanes(image=repository + given)).inputs("Function", "low")["imageUri"] == repository + taken
+
+
+def test_a_stack_of_functions_can_have_a_group_in_an_existing_cluster():
+    def stack(**keys):
+        return stack_of(lane("jobs", workers={"max": 2} | keys), runtime="lambda", cluster="shared", image=None)
+
+    assert stack(runtime="ecs").runtimes == ["ecs"]
+    with pytest.raises(InvalidFile, match="no group runs on ECS"):
+        stack()
 
 
 def test_messages_wait_for_the_new_version_to_start_and_for_the_queues_policy():
@@ -96,6 +112,7 @@ def test_moving_a_group_between_fargate_lambda_and_machines_keeps_its_queues():
         ({"runtime": "lamda"}, {}, {}, "Choose ecs or lambda"),
         ({"environment": {"AWS_REGION": "x"}}, {}, {}, "Lambda sets itself"),
         ({"environment": {"LONG": "x" * 4000}}, {}, {}, "Move long values to secrets"),
+        ({"slots": 50}, {}, {"dependencies": {"crm": {"rate": "1/s"}}}, "share of the rate of crm"),
         ({}, {"timeout": "15m"}, {}, "timeout must be within the 14m"),
         ({}, {"jobTime": "14m"}, {}, "jobTime must be within the 14m"),
         ({}, {}, {"image": "example.com/workers:1"}, "not in a private ECR repository"),

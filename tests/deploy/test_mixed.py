@@ -26,6 +26,13 @@ def test_it_goes_up_and_previews_unchanged(project, stack):
     assert [(step["urn"], step.get("diffReasons")) for step in stack.preview() if step["op"] != "same"] == []
 
 
+def test_the_manuals_way_off_the_machines_removes_only_the_service_and_what_watches_it(stack):
+    target = "--target", "**Service::ec2-*-heavy", "--target-dependents"
+    shown = stack.pulumi("destroy", *target, "--preview-only").stdout
+    assert "aws:ecs:Service ec2-laneway-mixed-heavy delete" in shown
+    assert not [line for line in shown.splitlines() if " delete" in line and ("sqs:" in line or "-high" in line)]
+
+
 def test_a_change_takes_the_mapping_to_a_new_version_of_the_function(project, stack):
     with stack.editing() as config:
         config["laneway:lanes"][2]["workers"]["environment"] = {"MODE": "new"}

@@ -74,3 +74,8 @@ def test_in_the_simulator_deploys_and_scaling_leave_no_partition_unread():
     stack = Kit.stack_of(lane("jobs", workers={"min": 1, "max": 8}), runtime="kubernetes")
     jobs = play({"duration": "30m", "traffic": {"rate": "30/s", "for": "15m"}, "deploys": ["5m"]}, stack).lanes["jobs"]
     assert jobs.counts.succeeded == jobs.counts.sent > 20_000
+
+
+def test_a_cluster_with_no_sign_in_gets_no_users_and_no_acls():
+    system = Kit(lane("jobs"), runtime="kubernetes", kafka=CLUSTER | {"sasl": "none"}).system
+    assert (system.of("Acl"), system.of("UserScramCredential"), len(system.of("Deployment"))) == ([], [], 2)

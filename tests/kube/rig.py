@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import urllib3
 from kubernetes import client, config
+from pulumi.runtime.rpc import unwrap_rpc_secret
 
 from deploy.processes import run, running, wait_for
 
@@ -82,3 +83,23 @@ def _free_ports():
             for port in range(first, first + PORTS):
                 socket.create_server(("127.0.0.1", port)).close()
             return first
+
+
+def plain(value):
+    value = unwrap_rpc_secret(value)
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(plain, value))
+    return int(value) if isinstance(value, float) else value
+
+
+def objects_of(resources):
+    for resource in (each for each in resources if each.type.startswith("kubernetes:")):
+        thing = plain(resource.inputs)
+        thing["metadata"].setdefault("name", resource.name)
+        if thing["kind"] == "ScaledObject":  # minutes become seconds
+            thing["spec"].update(pollingInterval=2, cooldownPeriod=10)
+            behavior = thing["spec"]["advanced"]["horizontalPodAutoscalerConfig"]["behavior"]
+            behavior.update(scaleUp={"stabilizationWindowSeconds": 25}, scaleDown={"stabilizationWindowSeconds": 10})
+        yield thing

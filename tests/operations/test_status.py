@@ -77,6 +77,14 @@ def test_it_shows_the_newest_figures_and_receives_nothing(account):
     assert [message["Attributes"]["ApproximateReceiveCount"] for message in received["Messages"]] == ["1", "1"]
 
 
+def test_a_functions_workers_are_its_invocations(account):
+    manifest = json.loads(account.manifest)
+    manifest["groups"][0]["runtime"] = "lambda"
+    account.manifest = json.dumps(manifest)
+    account.record("AWS/Lambda", "ConcurrentExecutions", 7, 2, FunctionName="workers")
+    assert json.loads(account.status("--json").stdout)["groups"]["jobs"]["workers"]["value"] == 7
+
+
 def test_rates_come_from_whole_minutes_and_types_add_up_over_workers(account):
     account.sqs.send_message_batch(QueueUrl=account.queue, Entries=[{"Id": x, "MessageBody": x} for x in "abcdefgh"])
     for name, count in ("NumberOfMessagesSent", 60), ("NumberOfMessagesDeleted", 180):

@@ -164,3 +164,10 @@ def test_an_app_that_cannot_start_fails_the_call_that_tries_a_new_version(deploy
     kind, answer = function.api.answers.get(timeout=45)
     assert (kind, answer["errorMessage"]) == ("error", "The function cannot start. Its log says why.")
     assert "ZeroDivisionError" in function.worker.logged("cannot start")[0]["exception"]
+
+
+def test_a_deferral_on_the_last_delivery_is_a_dead_letter_with_its_reason(deploy):
+    system = deploy(on_lambda(maxAttempts=1))
+    system.send(deferUntil=time.time() + 600)
+    assert Function(system).invoke(1) == set()
+    assert "deferred or parked for longer" in system.dead_letters()[0].reason

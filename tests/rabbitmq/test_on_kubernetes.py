@@ -5,7 +5,6 @@ import shutil
 import time
 
 import pytest
-from pulumi.runtime.rpc import unwrap_rpc_secret
 
 from deploy.processes import wait_for
 from deploy.project import copy_code
@@ -19,26 +18,6 @@ rig = pytest.importorskip("kube.rig")
 pytestmark = [pytest.mark.kube, rig.requires("local-kube", "kubectl", PROGRAMS / "rabbitmq-server")]
 
 
-def plain(value):
-    value = unwrap_rpc_secret(value)
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(plain, value))
-    return int(value) if isinstance(value, float) else value
-
-
-def objects_of(resources):
-    for resource in (each for each in resources if each.type.startswith("kubernetes:")):
-        thing = plain(resource.inputs)
-        thing["metadata"].setdefault("name", resource.name)
-        if thing["kind"] == "ScaledObject":  # minutes become seconds
-            thing["spec"].update(pollingInterval=2, cooldownPeriod=10)
-            behavior = thing["spec"]["advanced"]["horizontalPodAutoscalerConfig"]["behavior"]
-            behavior.update(scaleUp={"stabilizationWindowSeconds": 25}, scaleDown={"stabilizationWindowSeconds": 10})
-        yield thing
-
-
 def test_a_group_wakes_holds_in_an_outage_drains_and_sleeps(rabbitmq_cloud, tmp_path):
     jobs = lane("jobs", targetWait="10s", jobTime="500ms", workers={"min": 0, "max": 3, "slots": 4})
     system = Kit(jobs, runtime="kubernetes", rabbitmq=rabbitmq_cloud.address).system
@@ -47,7 +26,7 @@ def test_a_group_wakes_holds_in_an_outage_drains_and_sleeps(rabbitmq_cloud, tmp_
     copy_code(tmp_path)
     shutil.copy(PROJECT / "tests/kube/app.py", tmp_path / "workers")
     (tmp_path / "objects.json").write_text(
-        json.dumps({"apiVersion": "v1", "kind": "List", "items": [*objects_of(system.resources)]})
+        json.dumps({"apiVersion": "v1", "kind": "List", "items": [*rig.objects_of(system.resources)]})
     )
 
     with rig.control_plane(tmp_path / "cluster", tmp_path / "workers", {"TEST_FOLDER": tmp_path}) as cluster:

@@ -70,7 +70,7 @@ class Topics(Queues):
         """Users belong to the whole cluster, so the name is unique to the deployed stack."""
         context, name = self._context, self._context.derived_name + suffix
         if not self._mechanism:
-            return Principal(key, "ANONYMOUS", context.parent)
+            return Principal(key, "ANONYMOUS", next(iter(self.lanes.values())))
         password = RandomPassword(context.name + suffix, length=32, special=False, opts=context.child).result
         user = kafka.UserScramCredential(
             context.name + suffix,

@@ -44,12 +44,17 @@ def explain_lane(sizing: LaneSizing) -> Iterator[Setting]:
             "anyone",
             "the account's own IAM decides" if sizing.stack.cloud else "the broker's own permissions decide",
         )
+    serving = [GroupSizing(name, sizing.stack) for name in sizing.stack.groups_serving(lane.name)]
+    is_leased = not all(group.runtime.lease for group in serving)  # otherwise only the platform receives
+    if is_leased:
+        yield duration_setting(
+            "lease",
+            sizing.lease,
+            AS_SET if lane.lease else "the visibility timeout: 3 x jobTime, from 30s to 5m; renewed while a job runs",
+        )
     yield duration_setting(
-        "lease",
-        sizing.lease,
-        AS_SET if lane.lease else "the visibility timeout: 3 x jobTime, from 30s to 5m; renewed while a job runs",
+        "timeout", sizing.timeout, AS_SET if lane.timeout else "20 x jobTime, from 5m to the platform's limit"
     )
-    yield duration_setting("timeout", sizing.timeout, AS_SET if lane.timeout else "20 x jobTime, and 5m at least")
     longest = min(MAX_DELAY, sizing.broker.max_retry_delay)
     first = "retryDelay" if lane.retry_delay else "targetWait / 6, from 1s to 30s"
     delays = [format_duration(delay) for delay in sizing.retry_delays]
@@ -67,13 +72,16 @@ def explain_lane(sizing: LaneSizing) -> Iterator[Setting]:
         "maxAttempts is 1, so nothing is delivered again" if lane.max_attempts == 1 else spare,
     )
     yield duration_setting(
-        "outage ridden out", sizing.outage_survived, "by the retry delays alone; parking outlasts any"
+        "outage ridden out", sizing.outage_survived, "by the retry delays alone; parking outlasts longer ones"
     )
-    most = most_parked(manifest_for(sizing.stack), lane.name, sizing.broker.traits)
-    bound = (
-        "its slots, since a deploy would dead-letter them" if lane.max_attempts == 1 else "within the broker's limits"
-    )
-    yield Setting("parked at most", most, f"{most:,}", f"by each worker; {bound}")
+    if is_leased:
+        most = most_parked(manifest_for(sizing.stack), lane.name, sizing.broker.traits)
+        bound = (
+            "its slots, since a deploy would dead-letter them"
+            if lane.max_attempts == 1
+            else "within the broker's limits"
+        )
+        yield Setting("parked at most", most, f"{most:,}", f"by each worker; {bound}")
     if lane.max_delay:
         own = format_duration(sizing.broker.traits.max_delay)
         where = f"past {own}, a message waits in the cloud's scheduler" if sizing.has_long_delays else "in the broker"

@@ -53,7 +53,9 @@ class LaneSizing:
 
     @property
     def timeout(self) -> float:
-        longest = min(self.broker.max_timeout, group.runtime.max_timeout if (group := self.own_group) else math.inf)
+        longest = self.broker.max_timeout
+        if group := self.own_group:
+            longest = min(longest, group.runtime.default_timeout(self.lane.job_time))
         return self.lane.timeout or _clamp(20 * self.lane.job_time, 5 * MINUTE, longest)
 
     @property

@@ -20,6 +20,7 @@ from laneway_infra.stack.model import Source, Stack
 from laneway_infra.stack.pending import pending_in, with_pending, with_refused
 from laneway_infra.stack.platform import choose_platform
 from laneway_infra.stack.relations import problems_between_keys
+from laneway_infra.stack.rules import mixing_with
 
 _UNREAD_IMPORTS = Problem(
     ("environment",), "imports from Pulumi ESC, whose values this command cannot see. `pulumi preview` checks them."
@@ -44,7 +45,7 @@ def parse_stack(name: str, settings: Mapping[str, Any], source: Source | None = 
 
 
 def _of_plugins(stack: Stack) -> list[Problem]:
-    specs = [*stack.specs, *([] if stack.runtime in stack.runtimes else [stack.runtime_spec])]
+    specs = stack.cloud_spec, stack.broker_spec, stack.runtime_spec, *mixing_with(stack.runtime_spec)
     found = [problem for spec in specs for problem in spec.problems(stack)]
     return [problem for index, problem in enumerate(found) if problem not in found[:index]]
 

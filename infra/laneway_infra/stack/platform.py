@@ -7,7 +7,7 @@ from laneway_infra.inputs.problems import Problem
 from laneway_infra.inputs.values import is_given, suggest
 from laneway_infra.registry import BROKERS, CLOUDS, RUNTIMES, Plugins, Removed, S
 from laneway_infra.stack.no_cloud import NO_CLOUD
-from laneway_infra.stack.rules import Rules
+from laneway_infra.stack.rules import Rules, mixing_with
 
 
 def choose_platform(settings: dict[str, Any]) -> tuple[Rules, list[Problem]]:
@@ -57,4 +57,4 @@ def choose_platform(settings: dict[str, Any]) -> tuple[Rules, list[Problem]]:
 def runtime_of_group(written: object, of_stack: RuntimeSpec) -> RuntimeSpec | None:
     """None for one that cannot run beside the stack's."""
     chosen = RUNTIMES.present().get(str(written).strip().lower()) if is_given(written) else of_stack
-    return chosen if chosen and (chosen is of_stack or (chosen.mixes and of_stack.mixes)) else None
+    return chosen if chosen and (chosen is of_stack or chosen in mixing_with(of_stack)) else None

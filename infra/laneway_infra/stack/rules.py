@@ -91,6 +91,11 @@ def plugin_keys(path: str) -> Iterator[tuple[str, type[Section]]]:
                 yield f"{plugins.kind} {name}", spec.keys[path]
 
 
+def mixing_with(runtime: RuntimeSpec) -> list[RuntimeSpec]:
+    """The others that a stack's groups may choose."""
+    return [other for other in RUNTIMES.present().values() if other is not runtime and other.mixes and runtime.mixes]
+
+
 def _read_own(given: Mapping[type[Section], Any], info: ValidationInfo) -> tuple[Section, ...]:
     return tuple(keys.model_validate(values, context=info.context) for keys, values in given.items())
 
@@ -136,7 +141,7 @@ class StackSection(Section):
             return {key: value for key, value in data.items() if key not in {*theirs, _OWN}}
         own = {
             section: {key: data.pop(key) for key in section.written_keys() & data.keys()}
-            for spec in rules.specs
+            for spec in (*rules.specs, *(() if cls.path else mixing_with(rules.runtime)))
             if (section := spec.keys.get(cls.path))
         }
         return data | {_OWN: own}

@@ -98,7 +98,7 @@ class Group(ComponentResource):
         )
         wait = f"{deploy_wait(sizing)}s"
         self.service = aws.ecs.Service(
-            f"{name}-ec2" if self._machines else name,  # ECS cannot change the network mode of a service
+            f"ec2-{name}" if self._machines else name,  # ECS cannot change the network mode of a service
             cluster=shared.cluster.arn,
             task_definition=self.task_definition.arn,
             desired_count=workers.min,

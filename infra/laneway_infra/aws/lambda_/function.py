@@ -83,10 +83,11 @@ class Function(ComponentResource):
     def _function(self, container: Container) -> aws.lambda_.Function:
         sizing, network, variables = self._sizing, self._network, dict(container.variables)
         variables[SETTINGS_VARIABLE] = self._stored(variables.pop(MANIFEST_VARIABLE))
+        image = as_input(sizing.workers.image) if sizing.workers.image else self._context.shared(image_of).reference
         return aws.lambda_.Function(
             self._prefix,
             package_type="Image",
-            image_uri=as_input(sizing.workers.image) or self._context.shared(image_of).reference,
+            image_uri=Output.from_input(image).apply(_by_tag_or_digest),
             image_config={"entry_points": ENTRY_POINT, "commands": [HANDLER]},
             architectures=["arm64" if sizing.stack.architecture == "arm64" else "x86_64"],
             role=self.role.arn,
@@ -116,3 +117,10 @@ class Function(ComponentResource):
             opts=ResourceOptions(parent=self, retain_on_delete=True),
         )
         return Output.concat(self.settings.arn, ":::", stored.version_id)
+
+
+def _by_tag_or_digest(image: str) -> str:
+    """Lambda takes exactly one of the two."""
+    name, _, digest = image.partition("@")
+    repository, _, tag = name.partition(":")
+    return f"{repository}@{digest}" if digest else f"{repository}:{tag or 'latest'}"

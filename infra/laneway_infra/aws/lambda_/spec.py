@@ -13,7 +13,7 @@ from laneway_infra.durations import MINUTE, format_duration
 from laneway_infra.inputs.problems import Location, Problem
 from laneway_infra.plan.explain import Setting, duration_setting
 from laneway_infra.plan.manifest import largest_manifest
-from laneway_infra.plan.sizing import GroupSizing
+from laneway_infra.plan.sizing import DependencySizing, GroupSizing
 from laneway_infra.stack import Stack
 from laneway_infra.stack.pending import Pending
 from laneway_infra.stack.rules import refuse
@@ -35,6 +35,15 @@ def function_timeout(group: GroupSizing) -> int:
     return int(min(math.ceil(group.own_lane.timeout) + PARKING + MARGIN, LONGEST_INVOCATION))
 
 
+def default_timeout(job_time: float) -> float:
+    """At most. Where the jobs allow, it leaves an invocation its time to wait."""
+    return min(max(LONGEST_INVOCATION - MARGIN - PARKING, 3 * job_time), LONGEST_JOB)
+
+
+def time_to_wait(group: GroupSizing) -> float:
+    return function_timeout(group) - MARGIN - group.own_lane.timeout
+
+
 def visibility_timeout(group: GroupSizing) -> int:
     return THROTTLED_TRIES * function_timeout(group)
 
@@ -46,7 +55,8 @@ def reserved_concurrency(group: GroupSizing) -> int:
 def _explain(group: GroupSizing) -> Iterator[Setting]:
     slots, reserved = group.workers.slots, reserved_concurrency(group)
     yield Setting("batch size", slots, str(slots), "its slots, so that all of a batch start at once")
-    yield duration_setting("function timeout", function_timeout(group), "timeout, and up to 5m to wait out an outage")
+    yield duration_setting("time to wait", time_to_wait(group), "for a dependency, in each invocation: 5m, if it fits")
+    yield duration_setting("function timeout", function_timeout(group), "that, the lane's timeout, and 15s to settle")
     yield duration_setting("visibility timeout", visibility_timeout(group), "6 x that; after a crash, only 1 x")
     yield Setting("reserved concurrency", reserved, str(reserved), "over max, so that no throttle spends an attempt")
     yield Setting("during backoff", "held", "invocations wait", "and Lambda receives no more once max of them do")
@@ -56,7 +66,7 @@ def _problems(stack: Stack) -> Iterator[Problem]:
     found = list(secret_problems(stack))
     for name, at in stack.groups_on("lambda").items():
         group = GroupSizing(name, stack)
-        found += [*_of_lane(group, at[:-1]), *_of_image(group, at), *_of_variables(group, at)]
+        found += [*_of_lane(group, at[:-1]), *_of_image(group, at), *_of_variables(group, at), *_of_rates(group, at)]
         secrets = [longest_arn(stack, "secretsmanager", f"secret:{'x' * 80}"), *secret_references(group).values()]
         starting = for_starting(longest_arn(stack, "logs"), [], "aws", secrets)
         found += workers_role(stack, at, name, [*starting, *([IN_A_NETWORK] if stack.network else [])])
@@ -78,6 +88,16 @@ def _of_lane(group: GroupSizing, at: Location) -> Iterator[Problem]:
         yield Problem(
             (*at, "lease"), "would be ignored, as Lambda holds a message for its whole timeout. Leave it out."
         )
+
+
+def _of_rates(group: GroupSizing, at: Location) -> Iterator[Problem]:
+    stack, slots = group.stack, group.workers.slots
+    for name in (name for name in stack.dependencies if group.name in stack.groups_calling(name)):
+        if slots / DependencySizing(name, stack).share > time_to_wait(group) / 2:
+            words = (
+                f"is more jobs than an invocation's share of the rate of {name} lets start in time. Lower it, or max."
+            )
+            yield Problem((*at, "slots"), words, slots)
 
 
 def _of_image(group: GroupSizing, at: Location) -> Iterator[Problem]:
@@ -127,7 +147,7 @@ SPEC = RuntimeSpec(
     defaults={"min": 0},
     stop_timeout=LONGEST_INVOCATION,  # an invocation is never stopped early
     max_stop_timeout=math.inf,
-    max_timeout=LONGEST_JOB,
+    default_timeout=default_timeout,
     lease=visibility_timeout,
     boot_time=5,
     wake_time=10,

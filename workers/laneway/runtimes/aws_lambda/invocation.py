@@ -24,6 +24,7 @@ from laneway.worker.suspects import turn
 
 SHORT_DEFERRAL, DEFERRALS_BY_QUEUE = 10, 2  # a longer one would hold up the lane, so the first few spend an attempt
 LAST_CALL = 1  # seconds
+_WAITED_TOO_LONG = Settlement(Action.DEAD_LETTER, reason="it was deferred or parked for longer than Lambda can keep it")
 
 
 class Invocations:
@@ -64,8 +65,7 @@ class Invocations:
         for job in self._not_running():
             if (delay := self._delay_to_go_back(job, now)) is not None:
                 buffer.withdraw(job)
-                self._observer.handed_back(job, now)
-                self._settlements[job.delivery] = Settlement(Action.RETRY, delay)
+                self._give_back(job, delay, now)
         for job in list(buffer.running) if now >= self._deadline else ():
             self.is_spent = True
             self.ended(job, TIMED_OUT, now)
@@ -110,7 +110,8 @@ class Invocations:
         buffer = self._buffer
         if now >= self._last_start - LAST_CALL:  # given back, it would be dead-lettered without ever having run
             for job in (job for job in self._not_running() if job.spare_receives <= 0 and not job.runs):
-                return job
+                if not buffer.gates.of(job).rate:
+                    return job
         if any(job.is_suspect for job in buffer.running):
             return None
         if ordinary := next(iter(buffer.waiting), None) or next(buffer.runnable_parked(now), None):
@@ -129,6 +130,11 @@ class Invocations:
             return max(job.ready_at - now, retry_delay(job.lane, job.attempt), longer)
         is_deferred_for_long = not gate.is_down and job.ready_at - now > SHORT_DEFERRAL
         return job.ready_at - now if is_deferred_for_long and job.attempt <= DEFERRALS_BY_QUEUE else None
+
+    def _give_back(self, job: Job, delay: float, now: float) -> None:
+        self._observer.handed_back(job, now)
+        is_last = job.spare_receives <= 0  # SQS would move it, with no reason
+        self._settlements[job.delivery] = _WAITED_TOO_LONG if is_last else Settlement(Action.RETRY, delay)
 
     def _decide(self, job: Job, result: Result, *, is_in_doubt: bool = False) -> Settlement:
         """A batch may be too small to show an outage. So where several messages fail, none is given up on early."""
