@@ -66,6 +66,7 @@ class BrokerSpec(Spec):
     alarm_lag: float  # until its figures reach an alarm: typical, not promised
     max_delay: float = 365 * DAY  # of a new message, with its cloud's scheduler
     max_timeout: float = 11.5 * HOUR
+    lease_is: str = "the visibility timeout"  # empty where a message is held for as long as its connection
     max_retry_delay: float = HOUR
     max_receive_limit: int = 1000
     retries_in_age: int = 100  # how many of a message's retry delays its age can show

@@ -7,7 +7,7 @@ import pytest
 from laneway_infra.stack import parse_stack
 from laneway_infra.tools.simulation import COMPARED
 from simulation.fleet import play
-from support import PROJECT, laneway
+from support import laneway
 
 pytestmark = pytest.mark.slow
 
@@ -25,12 +25,14 @@ def failed_in_the_outage(run):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("target", ["30s", "1h"])
 def test_a_ten_minute_outage_ends_with_no_dead_letter_and_a_tenth_of_the_failed_calls(target, seed):
-    ours, unprotected = play("outage", functions(target), seed), play("outage", functions(target), seed, COMPARED[0])
+    ours = play(
+        "outage", functions(target), seed, duration="70m"
+    )  # a batch waits for its slowest job, so it drains slowly
+    unprotected = play("outage", functions(target), seed, COMPARED[0])
     counts = ours.lanes["jobs"].counts
     print(f"\n{target}: {failed_in_the_outage(ours)} failed calls, and unprotected {failed_in_the_outage(unprotected)}")
     assert counts.dead_letters == 0
-    backlog = [sample.visible for sample in ours.lane_samples["jobs"]]
-    assert backlog[-1] < max(backlog) / 3  # slowly, since a batch lasts as long as its slowest job
+    assert counts.succeeded > 0.99 * counts.sent
     assert counts.failed < unprotected.lanes["jobs"].counts.failed / 10
 
 
@@ -54,16 +56,9 @@ def test_one_types_outage_holds_up_no_other_type():
     assert flows["mail"].counts.succeeded > flows["mail"].counts.sent - 20
 
 
-def test_simulate_shows_what_a_warm_pool_buys_on_a_spike(tmp_path):
-    group = {"max": 4, "slots": 2, "cpu": 2, "instances": {"types": "m6i.large", "warmPool": 3}}
-    config = {
-        "laneway:cloud": "aws",
-        "laneway:lanes": [{"name": "jobs", "targetWait": "10m", "jobTime": "20s", "workers": group}],
-    }
-    (stack := tmp_path / "Pulumi.heavy.yaml").write_text(json.dumps({"config": config}))
-    done = laneway("simulate", "-s", stack, "--scenario", "surge", "--json", cwd=PROJECT)
-    warm, cold = (
-        x["jobs"]["wait"]
-        for x in (json.loads(done.stdout)["lanes"], json.loads(done.stdout)["compared"]["no warm pool"])
-    )
-    assert warm["max"] < cold["max"] - 30
+@pytest.mark.parametrize("seed", range(3))
+def test_simulate_shows_what_a_warm_pool_buys_on_a_spike(seed):
+    found = json.loads(laneway("simulate", "-s", "dev", "--scenario", "warm-pool", "--seed", seed, "--json").stdout)
+    warm, cold = (lanes["heavy"]["wait"]["max"] for lanes in (found["lanes"], found["compared"]["no warm pool"]))
+    print(f"\nlongest wait: {warm:.0f} s, and with no pool {cold:.0f} s")
+    assert warm < cold - 60

@@ -97,6 +97,7 @@ SPEC = BrokerSpec(
     # Kafka forgets the offsets of a group that has been empty for 7 days. What it still held would then run again.
     max_retention=6 * DAY,
     max_delay=0,
+    lease_is="the session timeout",
     alarm_lag=MINUTE,
     retries_in_age=0,  # a retry waits in another topic
     counts_running_jobs=True,

@@ -35,7 +35,7 @@ def explain_lane(sizing: LaneSizing) -> Iterator[Setting]:
     groups = [f"group {name}" for name in sizing.stack.groups_publishing(lane.name)]
     allowed = lane.publishers and [*lane.publishers, *groups, *sizing.stack.operators]
     if allowed:
-        others = "all others are denied" if sizing.broker.denies_others else "grants that it inherits also count"
+        others = "all others are denied" if sizing.broker.denies_others else "wider grants also count"
         yield Setting("publishers", allowed, ", ".join(allowed), f"those listed and the operators; {others}")
     else:
         yield Setting(
@@ -46,12 +46,9 @@ def explain_lane(sizing: LaneSizing) -> Iterator[Setting]:
         )
     serving = [GroupSizing(name, sizing.stack) for name in sizing.stack.groups_serving(lane.name)]
     is_leased = not all(group.runtime.lease for group in serving)  # otherwise only the platform receives
-    if is_leased:
-        yield duration_setting(
-            "lease",
-            sizing.lease,
-            AS_SET if lane.lease else "the visibility timeout: 3 x jobTime, from 30s to 5m; renewed while a job runs",
-        )
+    if is_leased and (meaning := sizing.broker.lease_is):
+        derived = f"{meaning}: 3 x jobTime, from 30s to 5m; renewed while a job runs"
+        yield duration_setting("lease", sizing.lease, AS_SET if lane.lease else derived)
     yield duration_setting(
         "timeout", sizing.timeout, AS_SET if lane.timeout else "20 x jobTime, from 5m to the platform's limit"
     )
@@ -88,9 +85,8 @@ def explain_lane(sizing: LaneSizing) -> Iterator[Setting]:
         yield duration_setting("longest delay", lane.max_delay, where)
     if lane.paused:
         yield Setting("paused", True, "yes", "no worker receives from it, and its age and stalled alarms are off")
-    yield duration_setting(
-        "age alarm", sizing.age_threshold, "targetWait + jobTime + the early retries, which count as age"
-    )
+    retries = " + the early retries, which count as age" if sizing.broker.retries_in_age else ""
+    yield duration_setting("age alarm", sizing.age_threshold, f"targetWait + jobTime{retries}")
     yield duration_setting(
         "time to a page", sizing.time_to_page, "from a message's sending: that age, the alarm's window, metric lag"
     )

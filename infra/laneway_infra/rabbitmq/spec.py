@@ -71,6 +71,7 @@ SPEC = BrokerSpec(
     packages=("python-qpid-proton",),
     max_retention=45 * DAY,  # a time to live is 32 bits of milliseconds
     max_delay=TRAITS.max_delay,
+    lease_is="",
     alarm_lag=MINUTE,
     retries_in_age=0,  # a retry waits in another queue
     denies_others=True,

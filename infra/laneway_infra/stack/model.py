@@ -43,7 +43,7 @@ class Lane(StackSection):
     )
     types: fields.MessageTypes = Field((), description="The message types that `Publisher` routes here.")
     publishers: fields.Publishers = Field(
-        None, description="Who may publish, beside the operators. `anyone` leaves it to the account's own IAM."
+        None, description="Who may publish, beside the operators. `anyone` leaves it to your own permissions."
     )
     notify: fields.Recipients = Field(
         (), description="Who is paged: addresses, or a topic, channel or action group. By default, `laneway:notify`."
@@ -194,7 +194,7 @@ class Stack(StackSection):
         str, matching(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*", "does not name handlers. Write module:attribute, as in app:app.")
     ] = Field("app:app", description="`module:attribute` of the handlers.")
     image: fields.Image | None = Field(
-        None, description="A ready image. By default `workers/Dockerfile` is built and pushed."
+        None, description="A ready image. By default `workers/Dockerfile` is built and pushed, except for Kubernetes."
     )
     architecture: Annotated[Literal["amd64", "arm64"], AnyCase] = Field("amd64", description="The image's CPU.")
     notify: fields.Recipients = Field((), description="Who is paged for each lane that has no `notify` of its own.")

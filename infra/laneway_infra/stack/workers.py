@@ -40,7 +40,9 @@ class Workers(StackSection):
     runtime: Annotated[str, AnyCase] | None = Field(
         None, description="On SQS, ecs or lambda for this group alone. By default, `laneway:runtime`."
     )
-    min: int = Field(1, ge=0, le=1000, description="The fewest workers. Only this protects a target of seconds.")
+    min: int = Field(
+        1, ge=0, le=1000, description="The fewest workers. Only this protects a target of seconds. Not on Lambda."
+    )
     max: int = Field(ge=1, le=1000, description="The most workers: what your dependency can bear, such as 4.")
     slots: int = Field(4, ge=1, le=1000, description="A worker's concurrency: how many jobs it runs at once.")
     serves: fields.Serves | None = Field(

@@ -130,8 +130,8 @@ def _warnings(stack: Stack) -> Iterator[Problem]:
     if reserved := sum(reserved_concurrency(GroupSizing(name, stack)) for name in stack.groups_on("lambda")):
         yield Problem(
             ("lanes",),
-            f"reserve {reserved:,} of the account's concurrent executions on Lambda, and 100 must stay unreserved. "
-            "A new account may have only 10. Check its quota.",
+            f"has functions that reserve {reserved:,} of the account's concurrent executions, and 100 must stay "
+            "unreserved. A new account may have only 10. Check its quota.",
         )
 
 

@@ -94,4 +94,5 @@ def _show(scenes: list[Scene], results: Results) -> None:
             f"Missed: {', '.join(missed)}. The scenes run in real time, so a busy machine can cause it.", style="red"
         )
     else:
-        console.print(f"All {len(scenes)} scenes went as expected.", style="green")
+        played = f"All {len(scenes)} scenes" if len(scenes) > 1 else "The scene"
+        console.print(f"{played} went as expected.", style="green")
