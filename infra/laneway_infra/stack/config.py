@@ -14,7 +14,8 @@ from laneway_infra.inputs.problems import Problem, printable
 from laneway_infra.inputs.values import with_text_keys
 from laneway_infra.stack.cron import Cron
 from laneway_infra.stack.fields import MAX_VARIABLE_SIZE
-from laneway_infra.stack.model import Dependency, Lane, Network, Stack
+from laneway_infra.stack.lane import Lane
+from laneway_infra.stack.model import Dependency, Network, Stack
 from laneway_infra.stack.workers import Workers
 
 NAMESPACE = "laneway:"

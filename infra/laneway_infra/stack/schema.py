@@ -6,7 +6,8 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from laneway_infra.durations import format_duration
 from laneway_infra.stack.config import NAMESPACE
-from laneway_infra.stack.model import Lane, Stack
+from laneway_infra.stack.lane import Lane
+from laneway_infra.stack.model import Stack
 from laneway_infra.stack.rules import plugin_keys
 from laneway_infra.stack.workers import Workers
 
