@@ -1,4 +1,4 @@
-"""What backpressure must achieve. Run this file for the figures in docs/backpressure.md, or name some of its rows."""
+"""What backpressure must achieve. Run this file for the figures in docs/verification.md, or name some of its rows."""
 
 import sys
 from dataclasses import dataclass
@@ -129,7 +129,9 @@ def _figures(name, seed):
 
 if __name__ == "__main__":
     with Pool() as pool:
-        for name in sys.argv[1:] or ROWS:
-            found = worst_of(pool.starmap(_figures, [(name, seed) for seed in UNSEEN_SEEDS]))
+        names = sys.argv[1:] or ROWS
+        runs = {name: [pool.apply_async(_figures, (name, seed)) for seed in UNSEEN_SEEDS] for name in names}
+        for name, seeds in runs.items():
+            found = worst_of([run.get() for run in seeds])
             shown = ", ".join(f"{figure} {value:.4g}" for figure, value in found.items())
             print(f"{name}: {shown}", *(f"MISSED {figure}" for figure in misses(found, ROWS[name].targets)), flush=True)
