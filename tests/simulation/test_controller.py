@@ -22,7 +22,7 @@ def missed(figures, **targets):
 
 
 MISSED = {"1h outage, 20% poison", "one slot, collapse"}
-KNOWN_MISS = pytest.mark.xfail(strict=True, reason="docs/backpressure.md gives the figure")
+KNOWN_MISS = pytest.mark.xfail(strict=True, reason="docs/verification.md gives the figure")
 
 
 @pytest.mark.long
