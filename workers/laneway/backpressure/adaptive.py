@@ -1,4 +1,4 @@
-"""The default controller. docs/backpressure.md explains it, and has the figures that any change must keep."""
+"""The default controller. docs/backpressure.md explains it. A change must keep the figures in docs/verification.md."""
 
 import math
 from dataclasses import dataclass, field
